@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+FOLDERS := agents experiments experts fusion launcher topology
+
+.PHONY: demo test check bench links clean
+
+demo: .venv/installed
+	$(BIN)/peerfuse demo
+
+test: .venv/installed-dev
+	$(BIN)/pytest -n 2 $(ARGS)
+
+check: .venv/installed-dev links
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=.links $(BIN)/lint-imports --no-cache --no-logo
+
+# Type checkers can't follow the package-dir mapping, so give them the package as it is installed.
+links:
+	@rm -rf .links && mkdir -p .links/peerfuse
+	@for path in api/*.py api/py.typed $(FOLDERS); do ln -s ../../$$path .links/peerfuse/; done
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --upgrade "pip>=25.1"
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[onnx]" --group dev
+	touch $@
+
+clean:
+	rm -rf .venv .links .cache build dist *.egg-info

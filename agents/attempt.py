@@ -1,0 +1,146 @@
+"""One agent's part in one attempt: it runs the method, and turns its steps into messages along the tree."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from peerfuse.agents.messages import Letter, Message, Start, Term
+from peerfuse.agents.wire import WireError, pack
+from peerfuse.experts.rows import Array
+from peerfuse.fusion import masks
+from peerfuse.fusion.steps import Compute, Method, Query, Receive, Seat, Send, Step, Sum, Total
+from peerfuse.topology.summation import TreeSum
+from peerfuse.topology.tree import Tree
+
+MAX_UNREAD_LETTERS = 16  # from one sender
+
+
+class Partial(NamedTuple):
+    """The sum over some of the members."""
+
+    values: Array | None
+    notes: dict[str, Any]
+    queries: int
+
+
+def add(parts: list[Partial]) -> Partial:
+    """The one place where terms are added. Masked terms are digits, and are added as such."""
+    if len(parts) == 1:
+        return parts[0]
+    values, notes, queries = parts[0]
+    for part in parts[1:]:
+        if _layout(part.values) != _layout(values):
+            raise WireError("a neighbour's term has another shape")
+        notes = notes | part.notes if part.notes else notes
+        queries += part.queries
+    if values is not None:
+        arrays: list[Any] = [part.values for part in parts]
+        values = masks.add(arrays) if values.dtype == np.uint32 else sum(arrays[1:], values)
+    return Partial(values, notes, queries)
+
+
+def _layout(values: Array | None) -> Any:
+    return None if values is None else (values.shape, values.dtype)
+
+
+class Attempt:
+    """After any call, `outbox` holds messages to send, `work` a call to make, and `result` is set once it is over."""
+
+    def __init__(
+        self,
+        start: Start,
+        tree: Tree,
+        seat: Seat,
+        method: Method[dict[str, Any]],
+        secrets: Mapping[str, bytes] | None,
+        at_step: Callable[[int], None],
+    ) -> None:
+        self.start, self.tree, self.seat = start, tree, seat
+        self.neighbours = tree.neighbours[seat.name]
+        self.outbox: list[tuple[str, Message]] = []
+        self.work: Query | Compute | None = None
+        self.result: dict[str, Any] | None = None
+        self.sums = self.queries = self.term_bytes = 0
+        self.rounds = tree.diameter if start.ask.schedule == "rounds" else None
+        self._method, self._secrets, self._at_step = method, secrets, at_step
+        self._sums: dict[int, TreeSum[Partial]] = {}
+        self._own: Partial | None = None  # set while a sum is under way
+        self._awaited: str | None = None  # set while a letter is waited for
+        self._letters: dict[str, deque[Any]] = defaultdict(deque)
+
+    def resume(self, value: Any = None, error: BaseException | None = None) -> None:
+        """Run the method until it must wait."""
+        try:
+            step = self._method.throw(error) if error else self._method.send(value)
+            while (ready := self._begin(step)) is not None:
+                step = self._method.send(ready[0])
+        except StopIteration as stop:
+            self.result = stop.value
+
+    def hear(self, peer: str, message: Term | Letter) -> None:
+        if isinstance(message, Letter):
+            self._route(message)
+            ready = self._next_letter()
+        else:
+            if message.step in (self.sums, self.sums + 1):  # a neighbour can't be further ahead without our term
+                self._sum(message.step).hear(peer, message.round, Partial(*message[3:]))
+            ready = self._advance_sum()
+        if ready is not None:
+            self.resume(ready[0])
+
+    def _begin(self, step: Step) -> tuple[Any] | None:
+        """The step's result, if it is there at once."""
+        if isinstance(step, Sum):
+            self._at_step(self.sums + 1)
+            values = step.values
+            if values is not None and self._secrets is not None:
+                occasion = pack([self.start.attempt, self.start.plan, self.sums])
+                values = masks.hide(values, self.seat.name, self._secrets, occasion)
+            self.term_bytes += 0 if values is None else values.nbytes
+            self._own = Partial(values, {} if step.note is None else {self.seat.name: step.note}, self.seat.queries)
+            return self._advance_sum()
+        if isinstance(step, Send):
+            self._route(Letter(self.start.attempt, self.seat.name, step.to, step.payload))
+            return (None,)
+        if isinstance(step, Receive):
+            self._awaited = step.sender
+            return self._next_letter()
+        self.work = step
+        return None
+
+    def _sum(self, step: int) -> TreeSum[Partial]:
+        if step not in self._sums:
+            self._sums[step] = TreeSum(self.neighbours, add, self.rounds)
+        return self._sums[step]
+
+    def _advance_sum(self) -> tuple[Total] | None:
+        if self._own is None:
+            return None
+        current = self._sum(self.sums)
+        for peer, round_, part in current.advance(self._own):
+            self.outbox.append((peer, Term(self.start.attempt, self.sums, round_, *part)))
+        if current.total is None:
+            return None
+        values, notes, self.queries = current.total
+        del self._sums[self.sums]
+        self._own = None
+        self.sums += 1
+        return (Total(values if values is None or self._secrets is None else masks.decode(values), notes),)
+
+    def _route(self, letter: Letter) -> None:
+        if letter.to not in self.tree.neighbours or letter.sender not in self.tree.neighbours:
+            raise WireError("a letter names a site that is not a member")
+        if letter.to != self.seat.name:
+            self.outbox.append((self.tree.next_hop(self.seat.name, letter.to), letter))
+        elif len(self._letters[letter.sender]) < MAX_UNREAD_LETTERS:
+            self._letters[letter.sender].append(letter.payload)
+        else:
+            raise WireError("too many unread letters")
+
+    def _next_letter(self) -> tuple[Any] | None:
+        if self._awaited is None or not self._letters[self._awaited]:
+            return None
+        sender, self._awaited = self._awaited, None
+        return (self._letters[sender].popleft(),)

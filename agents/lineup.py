@@ -1,0 +1,83 @@
+"""What an asker knows about the sites that are present, and fitting its rows to them."""
+
+import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+from peerfuse.errors import InputError, PeerfuseWarning
+from peerfuse.experts.rows import Rows, match_names
+from peerfuse.fusion.survey import Facts, Profile
+
+
+def warn(text: str) -> None:
+    warnings.warn(text, PeerfuseWarning, stacklevel=3)
+
+
+@dataclass(frozen=True)
+class Lineup:
+    id: str
+    facts: Facts
+    profiles: dict[str, Profile]
+    warnings: tuple[str, ...]
+
+    @classmethod
+    def of(cls, survey: dict[str, Any]) -> Self:
+        profiles = {name: Profile(**profile) for name, profile in survey["profiles"].items()}
+        return cls(survey["lineup"], Facts(**survey["facts"]), profiles, tuple(survey["warnings"]))
+
+    def require_fitted(self) -> None:
+        if self.profiles and all(profile.kind == "untrained" for profile in self.profiles.values()):
+            raise InputError(
+                f"site {min(self.profiles)}: the model has not been fitted; fit it, or run `peerfuse train`"
+            )
+
+    @cached_property
+    def _wanted(self) -> dict[str, str]:
+        """Each column that some model takes, and a site that takes it."""
+        return {column: name for name, profile in reversed(self.profiles.items()) for column in profile.columns or ()}
+
+    @cached_property
+    def _unnamed(self) -> dict[str, int | None]:
+        """The sites whose models take whatever columns come, and how many they expect."""
+        return {name: profile.width for name, profile in self.profiles.items() if profile.columns is None}
+
+    @cached_property
+    def _orders(self) -> set[tuple[str, ...]]:
+        return {profile.columns for profile in self.profiles.values() if profile.columns}
+
+    def served_by(self, other: "Lineup") -> bool:
+        """Whether the columns selected for `other` are all that these sites need."""
+        return bool(other._unnamed) or (not self._unnamed and self._wanted.keys() <= other._wanted.keys())
+
+    def select(self, rows: Rows, target: str | None, source: str = "the rows", spare: tuple[str, ...] = ()) -> Rows:
+        """Only the columns that models take, under the names that they use: the rest never leaves the asker."""
+        if not rows.named and self._wanted:
+            if len(self._orders) > 1:
+                raise InputError("the sites' models take different columns, so the rows need names; pass a DataFrame")
+            (order,) = self._orders
+            if len(order) != len(rows.names):
+                site = self._wanted[order[0]]
+                raise InputError(f"site {site} takes {len(order)} columns, but the rows have {len(rows.names)}")
+            rows = replace(rows.select(rows.names, order), named=True)
+        found = match_names(self._wanted, rows.names)
+        if len(found) < len(self._wanted):
+            absent = next(column for column in self._wanted if column not in found)
+            raise InputError(
+                f"site {self._wanted[absent]} needs the column {absent!r}, which is not in {source} "
+                f"(its columns: {', '.join(rows.names[:12])})"
+            )
+        if not self._unnamed:
+            return rows.select(list(found.values()), list(found))
+        dropped = {*match_names([target] if target else [], rows.names).values(), *spare} - set(found.values())
+        kept = [name for name in rows.names if name not in dropped and not name.startswith("Unnamed: ")]
+        for site, width in self._unnamed.items():
+            if width not in (None, len(kept)):
+                raise InputError(
+                    f"site {site} takes {width} unnamed columns, but there are {len(kept)} in {source}; "
+                    "set its `features`"
+                )
+        if rows.named and (bare := [site for site, width in self._unnamed.items() if width]):
+            warn(f"the models of {', '.join(bare)} have no column names, so the rows' order is assumed; set `features`")
+        wire_name = {own: wanted for wanted, own in found.items()}
+        return rows.select(kept, [wire_name.get(name, name) for name in kept])

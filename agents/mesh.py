@@ -1,0 +1,223 @@
+"""One agent's links to other agents, and its view of who can be reached.
+
+It keeps the roster's standing links open. While anyone is out of reach it also probes a few of the missing,
+and closes those extra links again once they are not needed. So its sockets and idle traffic stay bounded.
+"""
+
+import logging
+import math
+import random
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from peerfuse.agents.link import HELLO_EVERY, Link, is_hello, swarm_tag
+from peerfuse.agents.messages import News, encode
+from peerfuse.agents.roster import Roster
+from peerfuse.topology.membership import Membership, Record
+
+log = logging.getLogger("peerfuse")
+Emit = Callable[[str, bytes | None], None]  # a frame for a peer, or None to close the connection to it
+REPAIR_EVERY = 0.5
+PROBE_LIFE = 2.0
+DYING_SECONDS = 0.05  # a process that is exiting still accepts a connection, and looks like one with a wrong key
+RESCUERS = 8  # about this many agents dial one that has just been lost
+
+
+class Mesh:
+    def __init__(self, name: str, roster: Roster, epochs: Iterator[int], draws: random.Random, emit: Emit, now: float):
+        self.name, self.roster = name, roster
+        self._epochs, self._draws, self._emit = epochs, draws, emit
+        self.stamp = draws.getrandbits(63)
+        self.view = Membership(Record(name, next(epochs), self.stamp, (), {}))
+        self.links: dict[str, Link] = {}
+        self.broken: list[tuple[str, str]] = []  # links lost since the caller last emptied this, and why
+        self.version = 0  # rises with every change of the view
+        self.members, self.changed_at = {name}, now
+        self._seen_version = 0
+        self._causes: dict[str, str] = {}
+        self._refused: set[str] = set()  # peers whose cause came from the transport since the last time-out
+        self._extra: dict[str, float] = {}  # links that are not standing, and when each is reviewed
+        self._news: dict[str, str] = {}  # records to pass on, and whom each came from
+        self._newcomers: set[str] = set()  # neighbours that are owed every record
+        self._gossip_at, self._repair_at = math.inf, now + PROBE_LIFE
+        self._open_standing(now)
+
+    @property
+    def gossip_delay(self) -> float:
+        """News waits this long for more news, or a large swarm would drown in it while it starts."""
+        return min(0.1, 0.01 + 0.001 * len(self.roster.agents))
+
+    @property
+    def due(self) -> float:
+        return min(self._gossip_at, self._repair_at, *self._extra.values(), *[link.due for link in self.links.values()])
+
+    def is_up(self, peer: str) -> bool:
+        return peer in self.links and self.links[peer].up
+
+    def send(self, peer: str, message: bytes, now: float) -> None:
+        if self.is_up(peer):
+            self.links[peer].send(message, now)
+
+    def receive(self, peer: str, frame: bytes, now: float) -> list[bytes]:
+        if peer not in self.links:
+            if not is_hello(frame) or peer not in self.roster.allowed[self.name]:
+                return []
+            self._open(peer, now).pause(now)
+        link = self.links[peer]
+        was_up, epoch = link.up, link.epoch
+        messages = link.receive(frame, now)
+        if link.epoch != epoch:
+            self._lost(peer, "it gave up on the link, or restarted", was_up, now)
+        elif link.up and not was_up:
+            log.log(logging.INFO if self._causes.pop(peer, None) else logging.DEBUG, "link to %s is up", peer)
+            self._refused.discard(peer)
+            self._newcomers.add(peer)
+            self._announce(now)
+        elif link.mismatch and not link.up:
+            self._refused.add(peer)
+            self._lost(peer, link.mismatch, False, now)
+        return messages
+
+    def closed(self, peer: str, cause: str, now: float) -> None:
+        if link := self.links.get(peer):
+            was_up = link.up
+            link.reset(now)
+            link.pause(now, DYING_SECONDS if was_up else HELLO_EVERY)
+            self._refused.add(peer)
+            self._lost(peer, cause, was_up, now)
+
+    def hear(self, peer: str, news: News, now: float) -> None:
+        for record in news.records:
+            if record.name in self.roster.agents and 0 <= record.version < 2**63 and self.view.merge(record):
+                self._pass_on(record.name, self.name if record.name == self.name else peer, now)
+        if news.wants_all:
+            self._newcomers.add(peer)
+            self._gossip_at = min(self._gossip_at, now)
+
+    def tick(self, now: float, in_use: Callable[[str], bool]) -> None:
+        for peer, link in list(self.links.items()):
+            if link.silent(now):
+                was_up, known = link.up, peer in self._refused and not link.up
+                link.reset(now)
+                self._refused.discard(peer)
+                self._emit(peer, None)  # the next hello looks the name up again, and dials afresh
+                self._lost(peer, self._causes[peer] if known else self._silence(peer), was_up, now)
+        for peer in [peer for peer, review_at in self._extra.items() if now >= review_at]:
+            if self.is_up(peer) and (
+                in_use(peer) or self.view.working_links(self.roster.standing).has_edge(self.name, peer)
+            ):
+                self._extra[peer] = now + PROBE_LIFE
+            else:
+                self._close(peer, now)
+        if now >= self._gossip_at:
+            self._gossip(now)
+        if now >= self._repair_at:
+            self._repair(now)
+        for link in self.links.values():
+            link.tick(now)
+
+    def refresh(self, now: float) -> set[str]:
+        """Who is in reach now. Those who have just dropped out are dialled at once, in case only links failed."""
+        if self._seen_version != self.version:
+            self._seen_version, before, self.members = self.version, self.members, self.view.reachable()
+            if before != self.members:
+                self.changed_at = now
+                self._repair_at = min(self._repair_at, now + REPAIR_EVERY)
+            if before - self.members and self._draws.random() * len(self.members) < RESCUERS:
+                self._probe(before - self.members, RESCUERS, now)
+        return self.members
+
+    def adopt(self, roster: Roster, now: float) -> None:
+        """After a reload. The new stamp ends everything that was cached about this agent."""
+        before, self.roster, self.stamp = self.roster, roster, self._draws.getrandbits(63)
+        for peer in list(self.links):
+            moved = roster.agents.get(peer) != before.agents[peer] or roster.name != before.name
+            if moved or peer not in roster.allowed[self.name]:
+                self._close(peer, now)
+            else:
+                self.links[peer].timeout = roster.peer_timeout
+        for name in set(self.view.records) - set(roster.agents):
+            del self.view.records[name]
+            self._news.pop(name, None)
+        self._extra = {peer: now + PROBE_LIFE for peer in self.links if peer not in roster.standing[self.name]}
+        self._open_standing(now)
+        self._announce(now)
+        self._repair_at = min(self._repair_at, now + REPAIR_EVERY)
+        for peer in self.links:
+            self.send(peer, encode(News([], wants_all=True)), now)
+
+    def _silence(self, peer: str) -> str:
+        if self.roster.agents[peer].address is None and not self.view.records.get(peer):
+            return "it has no address, and has not dialled in"
+        return f"no answer for {self.roster.peer_timeout:g} s"
+
+    def _open_standing(self, now: float) -> None:
+        for peer in self.roster.standing[self.name]:
+            if peer not in self.links:
+                self._open(peer, now)
+
+    def _open(self, peer: str, now: float) -> Link:
+        if peer not in self.roster.standing[self.name]:
+            self._extra[peer] = now + PROBE_LIFE
+        roster = self.roster
+        self.links[peer] = Link(
+            swarm_tag(roster.name), self._epochs, roster.peer_timeout, partial(self._emit, peer), now
+        )
+        return self.links[peer]
+
+    def _close(self, peer: str, now: float) -> None:
+        if self.links.pop(peer).up:
+            self.broken.append((peer, "the link was closed"))
+        self._extra.pop(peer, None)
+        self._causes.pop(peer, None)
+        self._refused.discard(peer)
+        self._emit(peer, None)
+        self._announce(now)
+
+    def _lost(self, peer: str, cause: str, was_up: bool, now: float) -> None:
+        if was_up:
+            self.broken.append((peer, cause))
+        if peer in self._extra:
+            self._close(peer, now)
+        elif was_up or self._causes.get(peer) != cause:
+            log.log(
+                logging.WARNING if was_up else logging.INFO,
+                "%s %s: %s",
+                "lost" if was_up else "can't reach",
+                peer,
+                cause,
+            )
+            self._causes[peer] = cause
+            self._announce(now)
+
+    def _announce(self, now: float) -> None:
+        up = tuple(sorted(peer for peer, link in self.links.items() if link.up))
+        if self.view.announce(self.stamp, up, dict(self._causes)):
+            self._pass_on(self.name, self.name, now)
+
+    def _pass_on(self, name: str, source: str, now: float) -> None:
+        self.version += 1
+        self._news[name] = source
+        self._gossip_at = min(self._gossip_at, now + self.gossip_delay)
+
+    def _gossip(self, now: float) -> None:
+        records = self.view.records
+        for peer in self.links:
+            names = records if peer in self._newcomers else [name for name, by in self._news.items() if by != peer]
+            if names and self.is_up(peer):
+                self.send(peer, encode(News([records[name] for name in names])), now)
+        self._news, self._newcomers, self._gossip_at = {}, set(), math.inf
+        self.refresh(now)
+
+    def _repair(self, now: float) -> None:
+        members = self.refresh(now)
+        missing = set(self.roster.agents) - members
+        self._repair_at = now + REPAIR_EVERY if missing else math.inf
+        if self._draws.random() * len(members) < 4 * len(missing):  # few dial one lost agent; a lost agent dials many
+            self._probe(missing, 1 if len(missing) < len(members) else 2, now)
+
+    def _probe(self, names: set[str], count: int, now: float) -> None:
+        allowed, agents = self.roster.allowed[self.name], self.roster.agents
+        choices = sorted(name for name in names if name in allowed and name not in self.links and agents[name].address)
+        for peer in self._draws.sample(choices, min(count, len(choices))):
+            self._open(peer, now)

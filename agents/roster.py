@@ -1,0 +1,52 @@
+"""What all members of a swarm share: who is in it, how they may link, and its policies."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import networkx as nx
+
+from peerfuse.topology.graphs import allowed_links, require_connected, standing_links
+from peerfuse.topology.tree import spanning_tree
+
+
+class Peer(NamedTuple):
+    address: str | None  # None for a site that can only dial out
+    key: str
+
+
+@dataclass(frozen=True)
+class Roster:
+    agents: dict[str, Peer]
+    askers: dict[str, str] = field(default_factory=dict)
+    name: str = "peerfuse"
+    topology: Any = "complete"
+    quorum: int = 1
+    masked: bool = False
+    peer_timeout: float = 5.0
+    model_timeout: float = 60.0
+    deadline: float = 120.0
+    target: str | None = None
+    classes: tuple[str, ...] | None = None
+    rule: str = "auto"
+    calibration: Path | None = None
+
+    @cached_property
+    def allowed(self) -> nx.Graph:
+        """The topology's links that at least one end can dial."""
+        graph = allowed_links(self.topology, list(self.agents))
+        if hidden := {name for name, peer in self.agents.items() if peer.address is None}:
+            graph.remove_edges_from(list(graph.subgraph(hidden).edges))
+            require_connected(graph, "one end of a link needs an `address`")
+        return graph
+
+    @cached_property
+    def standing(self) -> nx.Graph:
+        return standing_links(self.allowed)
+
+    @cached_property
+    def entry_points(self) -> list[str]:
+        """The agents that an asker can dial, the most central first: a job opened there takes the fewest hops."""
+        tree = spanning_tree(self.standing)
+        return [name for name in (tree.root, *tree.parents) if self.agents[name].address]

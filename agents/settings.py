@@ -1,0 +1,193 @@
+"""Reading swarm files and site files."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from peerfuse.agents.keys import key_bytes
+from peerfuse.agents.messages import MAX_SECONDS
+from peerfuse.agents.roster import Peer, Roster
+from peerfuse.errors import InputError
+from peerfuse.experts.rows import label
+from peerfuse.experts.site import HARMLESS_JOBS, Site
+from peerfuse.fusion.rules import Rule
+
+M = TypeVar("M", bound=BaseModel)
+MAX_FILE_BYTES = 4 << 20
+MAX_AGENTS = 2000
+SETTINGS_VERSION = 1
+
+
+def split_address(address: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(?:tcp://)?(\[[0-9a-fA-F:.]+\]|[\w.*-]+):(\d{1,5})", address.strip())
+    if not found or not 0 < int(found[2]) < 65536:
+        raise ValueError('expected a host and a port, such as "north.example.org:7400"')
+    return found[1].strip("[]"), int(found[2])
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w .-]{0,63}", text):
+        raise ValueError("a name has up to 64 letters, digits, spaces, dots, hyphens or underscores")
+    return text
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Address = Annotated[str, AfterValidator(lambda text: split_address(text) and text)]
+PublicKey = Annotated[str, AfterValidator(lambda text: key_bytes(text.strip()) and text.strip())]
+Seconds = Annotated[float, Field(ge=0.05, le=MAX_SECONDS)]
+Label = Annotated[str, BeforeValidator(label)]
+Lowered = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class SiteSettings(Settings):
+    model: str | None = None
+    train_data: str | None = None
+    holdout_data: str | None = None
+    features: list[str] | None = None
+    labels: dict[str, Label] | None = None
+    allow: list[Annotated[str, Lowered]] | None = None
+    rename: dict[str, str] | None = None
+    na_values: list[Label] | dict[str, list[Label]] | None = None
+    trusted: list[str] | None = None
+    rows_per_minute: int | None = Field(default=None, gt=0)
+    state_dir: str | None = None
+    listen: Address | None = None
+    secret_key: str | None = None
+
+    def site(self, name: str, deployed: bool) -> Site:
+        if self.model is None:
+            raise InputError(f'site {name} has no model; set model = "{name}/model.joblib" in its settings')
+        values = self.model_dump(include=set(SiteSettings.model_fields) - {"listen", "secret_key"})
+        if deployed and self.allow is None:
+            values["allow"] = HARMLESS_JOBS
+        return Site(**values)
+
+
+class SiteFile(SiteSettings):
+    version: int = Field(SETTINGS_VERSION, le=SETTINGS_VERSION)
+
+
+class AgentSettings(SiteSettings):
+    address: Address | None = None
+    public_key: PublicKey | None = None
+
+
+class AskerSettings(Settings):
+    public_key: PublicKey
+
+
+class SwarmFile(Settings):
+    version: int = Field(SETTINGS_VERSION, le=SETTINGS_VERSION)
+    name: str = "peerfuse"
+    target: str | None = None
+    topology: Any = "complete"
+    quorum: int | None = Field(default=None, ge=1)
+    rule: Annotated[Rule, Lowered] = "auto"
+    calibration: str | None = None
+    classes: tuple[Label, ...] | None = Field(default=None, min_length=2)
+    masked: bool = False
+    peer_timeout: Seconds = 5.0
+    model_timeout: Seconds = 60.0
+    deadline: Seconds = 120.0
+    agents: dict[Name, AgentSettings] = Field(min_length=1, max_length=MAX_AGENTS)
+    askers: dict[Name, AskerSettings] = Field(default_factory=dict)
+
+    @property
+    def deployed(self) -> bool:
+        return any(agent.public_key for agent in self.agents.values())
+
+    def roster(
+        self, folder: Path, agents: dict[str, Peer] | None = None, askers: dict[str, str] | None = None
+    ) -> Roster:
+        """With the file's own keys and addresses, unless a launcher gives those that it made."""
+        if agents is None or askers is None:
+            if keyless := [name for name, agent in self.agents.items() if not agent.public_key]:
+                raise InputError(
+                    f"agent {keyless[0]} has no public_key; give every agent one, or none for a local swarm"
+                )
+            agents = {name: Peer(agent.address, str(agent.public_key)) for name, agent in self.agents.items()}
+            askers = {name: asker.public_key for name, asker in self.askers.items()}
+        owners: dict[str, str] = {}
+        for name, key in [*((name, peer.key) for name, peer in agents.items()), *askers.items()]:
+            if key in owners:
+                raise InputError(f"{owners[key]} and {name} have the same public_key; each needs its own")
+            owners[key] = name
+        quorum = self.quorum or len(agents) // 2 + 1
+        if quorum > len(agents):
+            raise InputError(f"quorum is {quorum}, but there are only {len(agents)} agents; lower it")
+        if self.masked and len(agents) < 3:
+            raise InputError("masked = true needs three agents or more: with two, the total gives each away")
+        if self.classes and len(set(self.classes)) < len(self.classes):
+            raise InputError("`classes` names a label twice")
+        shared = {
+            "name",
+            "topology",
+            "masked",
+            "peer_timeout",
+            "model_timeout",
+            "deadline",
+            "target",
+            "classes",
+            "rule",
+        }
+        calibration = folder / self.calibration if self.calibration else None
+        roster = Roster(agents, askers, quorum=quorum, calibration=calibration, **{k: getattr(self, k) for k in shared})
+        _ = roster.standing  # a bad topology is reported now
+        return roster
+
+
+def read_settings(kind: type[M], path: Path) -> M:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB for a settings file")
+        values = tomllib.loads(data.decode("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"can't read {path}: {error.strerror}; check the path") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = "write paths with / in place of \\" if b"\\" in data else "text needs straight quotes"
+        raise InputError(f"{path} is not valid TOML: {error}; {hint}") from None
+    return check_settings(kind, values, str(path))
+
+
+def check_settings(kind: type[M], values: Mapping[str, Any], source: str) -> M:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        problem = min(error.errors(), key=lambda entry: entry["type"] != "extra_forbidden")
+    where = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))
+    if problem["type"] == "extra_forbidden":
+        raise InputError(f"{source}: unknown key {where}; {_suggestion(kind, problem['loc'])}")
+    if problem["type"] == "missing":
+        raise InputError(f"{source}: {where} is missing" + ("; add a table [agents.NAME]" * (where == "agents")))
+    message = problem["msg"].removeprefix("Value error, ")
+    if where == "version":
+        message = "the file is for a newer peerfuse; upgrade this one"
+    raise InputError(f"{source}: {where + ': ' if where else ''}{message[0].lower()}{message[1:]}")
+
+
+def _suggestion(kind: type[BaseModel], where: tuple[Any, ...]) -> str:
+    schema = kind.model_json_schema()
+    tables = [schema, *schema.get("$defs", {}).values()]
+    key, top = str(where[-1]), schema["properties"]
+    if len(where) > 1 and key in top:
+        return "it belongs at the top of the file, above the first table"
+    if len(where) == 1 and kind is SwarmFile and key in AgentSettings.model_fields:
+        return "it belongs under [agents.NAME]"
+    known = sorted(
+        {name for table in (tables[1:] if len(where) > 1 else tables[:1]) for name in table.get("properties", ())}
+    )
+    close = difflib.get_close_matches(key.lower(), known, n=1)
+    return f"did you mean {close[0]}?" if close else f"the keys are {', '.join(known)}"

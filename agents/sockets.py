@@ -1,0 +1,289 @@
+"""The one place that makes ZeroMQ sockets. CURVE is always on, and a sender is known by its key alone.
+
+We dial with a DEALER pinned to the peer's key, one connection for each socket: when it fails we close it, and the
+next frame looks the name up again and makes a new one. Peers dial our ROUTER. Frames go back the way that the
+peer was last heard, so a link works both ways whichever end opened it.
+"""
+
+import contextlib
+import ipaddress
+import itertools
+import queue
+import selectors
+import socket
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import zmq
+from zmq.utils import z85
+from zmq.utils.monitor import parse_monitor_message
+
+from peerfuse.agents.keys import KeyPair
+from peerfuse.agents.link import MAX_FRAME
+from peerfuse.agents.roster import Roster
+from peerfuse.agents.settings import split_address
+from peerfuse.errors import InputError
+
+Socket = zmq.Socket[bytes]
+FAILURES: dict[int, str] = {
+    zmq.EVENT_CONNECT_RETRIED: "connection refused",
+    zmq.EVENT_DISCONNECTED: "connection closed",
+    zmq.EVENT_HANDSHAKE_FAILED_AUTH: "wrong key: it doesn't list ours",
+    zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL: "the handshake failed: most likely a wrong key is listed for it",
+    zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL: "the handshake failed: a wrong key is listed for it, or it is not an agent",
+}
+BURST = 64  # frames read from one socket before the others get a turn
+# pyzmq's constants are enums, and too slow for the hot path.
+EVENTS, POLLIN, NOBLOCK, MORE = zmq.EVENTS, int(zmq.POLLIN), int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
+
+
+class Machine(Protocol):
+    frames: list[tuple[str, bytes | None]]
+
+    def receive(self, peer: str, frame: bytes, now: float) -> None: ...
+
+    def closed(self, peer: str, cause: str, now: float) -> None: ...
+
+
+@dataclass
+class Dialled:
+    dealer: Socket
+    monitor: Socket
+
+
+class Sockets:
+    def __init__(self, keys: KeyPair, roster: Roster, machine: Machine, listen: str | None = None) -> None:
+        self._keys, self._machine = keys, machine
+        self.adopt(roster)
+        self._context: zmq.Context[Socket] = zmq.Context()
+        self._context.set(zmq.MAX_SOCKETS, 8192)
+        self._context.setsockopt(zmq.LINGER, 0)
+        self._selector = selectors.DefaultSelector()
+        self._readers: dict[Socket, Callable[[], None]] = {}
+        self._stirred: set[Socket] = set()  # ZeroMQ's descriptor only signals a change, which a send may swallow
+        self._dialled: dict[str, Dialled] = {}
+        self._routes: dict[str, bytes] = {}  # peers last heard through the ROUTER
+        self._looking_up: dict[str, bytes | None] = {}  # with the frame to send once the address is known
+        self._posted: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._names = itertools.count()
+        self._recheck_at = float("inf")
+        self._alarm, self.waker = socket.socketpair()
+        self.waker.setblocking(False)
+        self._selector.register(self._alarm, selectors.EVENT_READ)
+        self._router: Socket | None = None
+        if listen:
+            try:
+                self._listen(listen)
+            except BaseException:
+                self.close()
+                raise
+
+    def adopt(self, roster: Roster) -> None:
+        self._roster = roster
+        self._owners = {peer.key: name for name, peer in roster.agents.items()}
+        self._owners |= {key: f"{name}#" for name, key in roster.askers.items()}
+
+    def post(self, call: Callable[[], None]) -> None:
+        """From any thread: have `wait` make this call."""
+        self._posted.put(call)
+        with contextlib.suppress(OSError):  # full means awake already; closed means nobody is waiting
+            self.waker.send(b"!")
+
+    def flush(self) -> None:
+        while self._machine.frames:
+            frames, self._machine.frames = self._machine.frames, []
+            for peer, frame in frames:
+                if frame is None:
+                    self._hang_up(peer)
+                else:
+                    self._send(peer, frame)
+
+    def wait(self, until: float) -> None:
+        """Hand the machine whatever has arrived, waiting for something at most until the monotonic time given."""
+        if self._stirred:
+            self._stirred = {sock for sock in self._stirred if not sock.closed and sock.get(EVENTS) & POLLIN}  # type: ignore[operator]
+        timeout = 0 if self._stirred else max(0, min(until, self._recheck_at, time.monotonic() + 60) - time.monotonic())
+        stirred, self._stirred = self._stirred, set()
+        for key, _ in self._selector.select(timeout):
+            if key.data is None:
+                self._alarm.recv(4096)
+            else:
+                stirred.add(key.data)
+        for sock in stirred:
+            for _ in range(BURST):
+                if sock.closed or not sock.get(EVENTS) & POLLIN:  # type: ignore[operator]
+                    break
+                self._readers[sock]()
+            else:
+                self._stirred.add(sock)
+        while not self._posted.empty():
+            self._posted.get()()
+        if time.monotonic() >= self._recheck_at:
+            self._recheck_at = float("inf")
+            for peer in list(self._routes):
+                self._send(peer, b"")
+
+    def close(self) -> None:
+        self._context.destroy(linger=0)
+        self._selector.close()
+        self._alarm.close()
+        self.waker.close()
+
+    def _socket(self, kind: int, reader: Callable[[Socket], None]) -> Socket:
+        sock = self._context.socket(kind)
+        self._readers[sock] = partial(reader, sock)
+        self._selector.register(sock.FD, selectors.EVENT_READ, sock)
+        self._stirred.add(sock)
+        return sock
+
+    def _secured(self, kind: int, reader: Callable[[Socket], None], host: str) -> Socket:
+        sock = self._socket(kind, reader)
+        sock.curve_publickey, sock.curve_secretkey = self._keys.public.encode(), self._keys.secret.encode()
+        sock.maxmsgsize, sock.ipv6 = MAX_FRAME + 64, ":" in host  # CURVE adds to each frame
+        # Longer than our own patience, so that a failed handshake points to a key and not to a frozen peer.
+        sock.handshake_ivl = min(int(1000 * self._roster.peer_timeout) + 2000, 1 << 30)
+        sock.sndhwm, sock.rcvhwm = 4096, 256
+        return sock
+
+    def _watch(self, sock: Socket, events: int, reader: Callable[[Socket], None]) -> Socket:
+        endpoint = f"inproc://monitor-{next(self._names)}"
+        sock.monitor(endpoint, events)
+        monitor = self._socket(zmq.PAIR, reader)
+        monitor.rcvhwm = 0  # a full queue would block ZeroMQ's I/O thread
+        monitor.connect(endpoint)
+        return monitor
+
+    def _discard(self, sock: Socket) -> None:
+        self._selector.unregister(sock.FD)
+        del self._readers[sock]
+        sock.close()
+
+    def _listen(self, address: str) -> None:
+        host, port = split_address(address)
+        self._socket(zmq.REP, self._authenticate).bind("inproc://zeromq.zap.01")
+        try:
+            host = "0.0.0.0" if host == "*" else resolve(host)
+            router = self._router = self._secured(zmq.ROUTER, self._read_router, host)
+            router.curve_server, router.router_mandatory = True, True
+            router.zap_domain, router.zap_enforce_domain = b"peerfuse", True
+            self._watch(router, zmq.EVENT_DISCONNECTED, self._someone_left)
+            router.bind(_endpoint(host, port))
+        except (zmq.ZMQError, OSError) as error:
+            cause = "the port is in use" if error.errno == zmq.EADDRINUSE else error.strerror
+            raise InputError(f"can't listen on {address}: {cause}; choose another `address` or `listen`") from None
+
+    def _authenticate(self, zap: Socket) -> None:
+        """ZeroMQ asks whether to admit a key. The user id that we give comes back with every frame."""
+        version, request, *_, mechanism, credentials = zap.recv_multipart()
+        key = z85.encode(credentials) if mechanism == b"CURVE" else b""
+        verdict = [b"200", b"OK", key] if key.decode() in self._owners else [b"400", b"unlisted key", b""]
+        zap.send_multipart([version, request, *verdict, b""])
+
+    def _read_router(self, router: Socket) -> None:
+        route, frame = router.recv(), router.recv(copy=False)
+        owner = self._owners.get(str(frame.get("User-Id")))  # checked for every frame: a key may have been revoked
+        if frame.more:
+            router.recv_multipart()
+        elif owner and len(frame):
+            peer = owner + route.hex() if owner.endswith("#") else owner
+            self._routes[peer] = route
+            self._machine.receive(peer, frame.bytes, time.monotonic())
+
+    def _someone_left(self, monitor: Socket) -> None:
+        """The event doesn't say who. An empty frame to each, once ZeroMQ has tidied up, finds out."""
+        monitor.recv_multipart()
+        self._recheck_at = min(self._recheck_at, time.monotonic() + 0.02)
+
+    def _read_dealer(self, peer: str, dealer: Socket) -> None:
+        if frame := dealer.recv():
+            self._routes.pop(peer, None)
+            self._machine.receive(peer, frame, time.monotonic())
+
+    def _dial_failed(self, peer: str, monitor: Socket) -> None:
+        event = parse_monitor_message(monitor.recv_multipart())["event"]
+        self._close_dealer(peer)
+        if peer not in self._routes:
+            self._machine.closed(peer, FAILURES[event], time.monotonic())
+
+    def _send(self, peer: str, frame: bytes) -> None:
+        try:
+            if self._router and (route := self._routes.get(peer)):
+                self._stirred.add(self._router)
+                self._router.send(route, MORE)
+                self._router.send(frame, NOBLOCK)
+            elif dialled := self._dialled.get(peer):
+                self._stirred.add(dialled.dealer)
+                dialled.dealer.send(frame, NOBLOCK)
+            elif peer in self._roster.agents and (address := self._roster.agents[peer].address):
+                self._look_up(peer, address, frame)
+        except zmq.Again:
+            pass  # the queue is full; the link sends it again when the peer reports the gap
+        except zmq.ZMQError as error:
+            if error.errno != zmq.EHOSTUNREACH:
+                raise
+            del self._routes[peer]
+            self.post(lambda: self._machine.closed(peer, "connection closed", time.monotonic()))
+
+    def _look_up(self, peer: str, address: str, frame: bytes) -> None:
+        """Off the loop, and never in ZeroMQ, where one slow lookup stalls every socket."""
+        host, port = split_address(address)
+        under_way, self._looking_up[peer] = peer in self._looking_up, frame
+
+        def look() -> None:
+            try:
+                found = resolve(host)
+            except (OSError, UnicodeError):
+                found = None
+            self.post(partial(self._dial, peer, found, port, host))
+
+        if _is_number(host):
+            self._dial(peer, host, port, host)
+        elif not under_way:
+            threading.Thread(target=look, daemon=True).start()
+
+    def _dial(self, peer: str, ip: str | None, port: int, host: str) -> None:
+        frame = self._looking_up.pop(peer, None)
+        if frame is None or peer not in self._roster.agents or peer in self._routes:
+            return
+        if ip is None:
+            self._machine.closed(peer, f"name lookup failed for {host}", time.monotonic())
+            return
+        dealer = self._secured(zmq.DEALER, partial(self._read_dealer, peer), ip)
+        dealer.curve_serverkey, dealer.reconnect_ivl = self._roster.agents[peer].key.encode(), 60_000
+        self._dialled[peer] = Dialled(dealer, self._watch(dealer, sum(FAILURES), partial(self._dial_failed, peer)))
+        dealer.connect(_endpoint(ip, port))
+        self._send(peer, frame)
+
+    def _close_dealer(self, peer: str) -> None:
+        if dialled := self._dialled.pop(peer, None):
+            dialled.dealer.disable_monitor()
+            self._discard(dialled.monitor)
+            self._discard(dialled.dealer)
+
+    def _hang_up(self, peer: str) -> None:
+        self._routes.pop(peer, None)
+        self._close_dealer(peer)
+        if peer in self._looking_up:
+            self._looking_up[peer] = None
+
+
+def resolve(host: str) -> str:
+    """IPv4 first, because that is where an agent listens unless it is told otherwise."""
+    found: list[Any] = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
+
+
+def _is_number(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
+def _endpoint(ip: str, port: int) -> str:
+    return f"tcp://[{ip}]:{port}" if ":" in ip else f"tcp://{ip}:{port}"

@@ -1,0 +1,84 @@
+"""Bytes for messages: a msgpack head, and then the raw bytes of the arrays that it refers to.
+
+Everything read here comes from a peer. It becomes plain data or a WireError, and nothing else.
+"""
+
+import math
+import struct
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from peerfuse.errors import InputError
+from peerfuse.experts.rows import Rows
+
+PROTOCOL_VERSION = 1
+MAX_MESSAGE = 256 << 20
+MAX_HEAD = 8 << 20  # all that is not an array
+MAX_NESTING = 16
+MAX_ITEMS = 1 << 17  # lists and maps at one depth
+DTYPES = {code: np.dtype(code) for code in ("<f8", "<f4", "<f2", "<i8", "<i4", "<i2", "|i1", "<u4", "|u1", "|b1")}
+_LENGTH = struct.Struct("<Q")
+_ARRAY = 1
+
+
+class WireError(Exception):
+    """A peer sent something that this protocol never sends."""
+
+
+def pack(value: Any) -> bytes:
+    buffers: list[Any] = []
+    used = 0
+
+    def plain(item: Any) -> Any:
+        nonlocal used
+        if isinstance(item, np.ndarray):
+            if item.dtype.str not in DTYPES:
+                raise TypeError(f"arrays of {item.dtype} don't travel")
+            reference = msgpack.packb([item.dtype.str, item.shape, used])
+            buffers.extend([np.ascontiguousarray(item).reshape(-1).data, bytes(-item.nbytes % 8)])
+            used += item.nbytes + -item.nbytes % 8
+            return msgpack.ExtType(_ARRAY, reference)
+        if isinstance(item, Rows):
+            return item.pack()
+        if isinstance(item, np.generic):
+            return item.item()
+        raise TypeError(f"a {type(item).__name__} doesn't travel")
+
+    head = msgpack.packb(value, default=plain)
+    if len(head) > MAX_HEAD or len(head) + used + 16 > MAX_MESSAGE:
+        raise InputError(f"a message is over the limit of {MAX_MESSAGE >> 20} MiB, or {MAX_HEAD >> 20} MiB of text")
+    return b"".join([_LENGTH.pack(len(head)), head, bytes(-len(head) % 8), *buffers])
+
+
+def unpack(data: bytes) -> Any:
+    """Arrays are read-only views of `data`."""
+
+    def array(code: int, reference: bytes) -> Any:
+        dtype, shape, offset = msgpack.unpackb(reference, max_array_len=8)
+        if code != _ARRAY or min([offset, *shape]) < 0:
+            raise ValueError("not an array")
+        return np.frombuffer(data, DTYPES[dtype], math.prod(shape), start + offset).reshape(shape)
+
+    try:
+        (length,) = _LENGTH.unpack_from(data)
+        if length > MAX_HEAD:
+            raise ValueError("the head is too long")
+        start = 8 + length + -length % 8
+        value = msgpack.unpackb(data[8 : 8 + length], ext_hook=array)
+    except (ValueError, TypeError, KeyError, OverflowError, struct.error, msgpack.UnpackException) as error:
+        raise WireError(f"unreadable message: {type(error).__name__}") from None
+    _check_nesting(value)
+    return value
+
+
+def _check_nesting(value: Any) -> None:
+    level: list[Any] = [[value]]
+    for _ in range(MAX_NESTING + 1):
+        level = [v for box in level for v in (box.values() if type(box) is dict else box) if type(v) in (list, dict)]
+        if not level:
+            return
+        if len(level) > MAX_ITEMS:
+            break
+    raise WireError("the message is nested too deeply, or has too many parts")

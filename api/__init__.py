@@ -1,0 +1,51 @@
+"""Fuse the predictions of black-box models across sites, with no shared data and no server.
+
+The names in `__all__`, the commands and the file formats are the public surface. The subpackages are not.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from peerfuse.errors import InputError, NoQuorum, OutOfTime, PeerfuseError, PeerfuseWarning
+
+if TYPE_CHECKING:
+    from peerfuse.agents.result import Result
+    from peerfuse.experts.site import Site
+    from peerfuse.experts.trial import check_expert
+    from peerfuse.launcher.connecting import connect, connect_async
+    from peerfuse.launcher.local import LocalSwarm
+
+__version__ = "0.1.0"
+__all__ = [
+    "InputError",
+    "LocalSwarm",
+    "NoQuorum",
+    "OutOfTime",
+    "PeerfuseError",
+    "PeerfuseWarning",
+    "Result",
+    "Site",
+    "check_expert",
+    "connect",
+    "connect_async",
+]
+
+# Imported on first use, so that `--help` needs no numpy.
+_HOMES = {
+    "LocalSwarm": "launcher.local",
+    "Result": "agents.result",
+    "Site": "experts.site",
+    "check_expert": "experts.trial",
+    "connect": "launcher.connecting",
+    "connect_async": "launcher.connecting",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'peerfuse' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"peerfuse.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,3 @@
+from peerfuse.launcher.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The papers' set-ups, and loaders for their data."""

@@ -1,0 +1,271 @@
+"""A site's own settings, and opening what they name: the model, its training rows and its holdout."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from peerfuse.errors import InputError
+from peerfuse.experts.expert import Expert, ModelFailure
+from peerfuse.experts.inputs import Form, Inputs
+from peerfuse.experts.loading import load_model
+from peerfuse.experts.rows import Array, Rows, label, match_names
+from peerfuse.experts.tables import read_table
+from peerfuse.experts.trial import declared_kind, feature_names, try_out
+
+HARMLESS_JOBS = ("predict", "evaluate", "calibrate")  # they neither use a site's rows nor move its model
+PERMISSIONS = (*HARMLESS_JOBS, "distill", "use_labels", "score", "ensemble", "share_rows", "train")
+HOLDOUT_ROWS = 5000  # enough to know the error to 1%
+TOO_SURE = 2.0  # a Gaussian whose holdout errors are this many times its std is widened
+
+
+@dataclass(frozen=True)
+class Site:
+    """A model, with what its agent should know about it. The keys are those of `[agents.NAME]` in a swarm file.
+
+    `train_data` and `holdout_data` are paths, DataFrames that include the target, or `(rows, targets)` pairs.
+    """
+
+    model: Any
+    _: KW_ONLY
+    train_data: Any = None
+    holdout_data: Any = None
+    features: Sequence[str] | None = None
+    labels: Mapping[Any, Any] | None = None
+    allow: Sequence[str] | None = None
+    rename: Mapping[str, str] | None = None
+    na_values: Sequence[Any] | Mapping[str, Sequence[Any]] | None = None
+    trusted: Sequence[str] | None = None
+    rows_per_minute: int | None = None
+    state_dir: str | Path | None = None
+
+
+@dataclass(frozen=True)
+class Labelled:
+    rows: Rows
+    y: Array | None  # numbers, or the swarm's labels as strings; None if the table has no target
+
+
+@dataclass(frozen=True)
+class LoadedSite:
+    name: str
+    expert: Expert
+    allow: frozenset[str] = frozenset(PERMISSIONS)
+    train: Labelled | None = None
+    holdout: Labelled | None = None
+    error: float | None = None  # on the holdout: the mean squared error, or a classifier's Brier score
+    misfit: float = 1.0  # holdout errors squared, over the variances that the expert claims
+    fingerprint: str = ""
+    warnings: tuple[str, ...] = ()
+    rows_per_minute: int | None = None
+    state_dir: Path | None = None
+    cache: dict[Any, Any] = field(default_factory=dict, compare=False)
+
+
+def load_site(name: str, site: Site, target: str | None = None, folder: Path = Path()) -> LoadedSite:
+    try:
+        return _load(name, site, target, folder)
+    except InputError as error:
+        raise InputError(f"site {name}: {error}") from None
+    except ModelFailure as failure:
+        raise InputError(f"site {name}: its model failed a trial on the site's own rows: {failure}") from None
+
+
+def _load(name: str, site: Site, target: str | None, folder: Path) -> LoadedSite:
+    model, fingerprint = load_model(site.model, folder, site.trusted or ())
+    kind, warnings = declared_kind(model), list[str]()
+    if unknown := set(site.allow or ()) - set(PERMISSIONS):
+        raise InputError(f"allow has no job {min(unknown)!r}; choose from {', '.join(PERMISSIONS)}")
+    own_names = feature_names(model) or (list(site.features) if site.features else None)
+    tables = {key: _open(getattr(site, key), key, own_names, site, target, folder) for key in DATA_KEYS}
+    inputs = _inputs(model, own_names, site, [table[0] for table in tables.values() if table], warnings)
+    coding = {label(own): label(shared) for own, shared in (site.labels or {}).items()}
+    classes = _classes(model, coding) if kind == "classifier" else ()
+    classifies = kind == "classifier" or (kind == "untrained" and not _is_regressor(model, tables["train_data"]))
+    train, holdout = (_labelled(tables[key], key, inputs, coding if classifies else None) for key in DATA_KEYS)
+    if holdout and holdout.y is None:
+        raise InputError(f"holdout_data has no target column{f' {target!r}' if target else ''}; set `target` to it")
+    for data in (train, holdout):
+        if classes and data and data.y is not None and not _same_coding(set(classes), set(data.y), data is train):
+            raise InputError(
+                f"the model's classes are {', '.join(classes[:8])} but its data has "
+                f"{', '.join(sorted(set(data.y))[:8])}; set `labels` to say which is which"
+            )
+
+    expert = Expert(model, kind, inputs, classes)
+    if kind != "untrained":
+        expert = try_out(expert, data.rows) if (data := holdout or train) else _try_on_zeros(expert)
+    allow = frozenset(PERMISSIONS if site.allow is None else site.allow)
+    loaded = LoadedSite(name, expert, allow, train, holdout, fingerprint=fingerprint or _behaviour(expert))
+    if holdout and kind != "untrained":
+        loaded = _measured(loaded, holdout, warnings)
+    state_dir = None if site.state_dir is None else folder / site.state_dir
+    return replace(loaded, warnings=tuple(warnings), rows_per_minute=site.rows_per_minute, state_dir=state_dir)
+
+
+DATA_KEYS = ("train_data", "holdout_data")
+Opened = tuple[Rows, pd.Series | None]
+
+
+def _open(
+    data: Any, key: str, features: list[str] | None, site: Site, target: str | None, folder: Path
+) -> Opened | None:
+    """A table as its inputs and its target, under the site's own column names."""
+    if data is None:
+        return None
+    if isinstance(data, tuple) and len(data) == 2:
+        rows = Rows.of(data[0])
+        if len(rows) != len(data[1]):
+            raise InputError(f"{key} has {len(rows)} rows but {len(data[1])} targets")
+        return rows, pd.Series(np.ravel(data[1]))
+    table = read_table(folder / data) if isinstance(data, str | Path) else None
+    frame = table.frame if table else data if isinstance(data, pd.DataFrame) else Rows.of(data).frame()
+    rows = replace(Rows.of(frame), named=not isinstance(data, np.ndarray) and Rows.of(frame).named)
+    if target:
+        own = {shared: own for own, shared in (site.rename or {}).items()}.get(target, target)
+        found = list(match_names([own], rows.names).values())
+    else:  # the one column that the model doesn't take
+        used = match_names(features or rows.names, rows.names).values()
+        found = [name for name in rows.names if name not in used]
+    if len(found) != 1:
+        return rows, None
+    return rows.select([name for name in rows.names if name != found[0]]), frame.iloc[:, rows.names.index(found[0])]
+
+
+def _inputs(model: Any, own_names: list[str] | None, site: Site, tables: list[Rows], warnings: list[str]) -> Inputs:
+    width = getattr(model, "n_features_in_", None)
+    bare = width is not None and not feature_names(model)
+    named = [rows for rows in tables if rows.named]
+    if own_names is None and named:
+        own_names = [name for name in named[0].names if not name.startswith("Unnamed: ")]
+        if bare:
+            warnings.append("its model has no column names, so the order in its data is assumed; set `features`")
+    if own_names and width not in (None, len(own_names)):
+        raise InputError(
+            f"the model takes {width} columns, not the {len(own_names)} of {', '.join(own_names[:12])}; "
+            "set `features` to its columns, in order, and `target` to the label column"
+        )
+    rename = dict(site.rename or {})
+    forms: tuple[Form, ...] = ("array",) if bare else ("frame",) if feature_names(model) else ("frame", "array")
+    if own_names is None:
+        width = len(tables[0].names) if tables and width is None else width
+        if tables and len(tables[0].names) != width:
+            raise InputError(
+                f"the model takes {width} columns, but its data has {len(tables[0].names)}; pass (rows, targets)"
+            )
+        return Inputs(width=width, forms=forms, na_values=site.na_values or ())
+    spelling = match_names(own_names, named[0].names) if named else {}
+    columns = tuple(
+        rename.get(name, rename.get(spelling.get(name, ""), spelling.get(name, name))) for name in own_names
+    )
+    if len(set(columns)) < len(columns):
+        raise InputError("two of the model's columns have the same name; check `features` and `rename`")
+    if backwards := [shared for own, shared in rename.items() if shared in own_names and own not in own_names]:
+        raise InputError(f"`rename` maps the site's name to the swarm's; write {backwards[0]} on the left")
+    inputs = Inputs(columns, tuple(own_names), width, forms, None, site.na_values or ())
+    if not tables:
+        return inputs
+    categories: dict[str, set[str]] = {}
+    for rows in tables:
+        for name, words in inputs.tidy(_renamed(rows, inputs, "its data"))[0].texts.items():
+            categories.setdefault(name, set()).update(words)
+    blank_only = {name for name, words in categories.items() if _all_numbers(words) and site.na_values}
+    known = {name: sorted(words) for name, words in categories.items() if name not in blank_only}
+    return replace(inputs, categories=known, forms=(*forms, "categories") if known and not bare else forms)
+
+
+def _all_numbers(words: set[str]) -> bool:
+    return bool(pd.to_numeric(pd.Series(list(words)), errors="coerce").notna().all())
+
+
+def _renamed(rows: Rows, inputs: Inputs, key: str) -> Rows:
+    if inputs.columns is None or inputs.own_names is None:
+        return rows
+    if not rows.named and len(rows.names) == len(inputs.columns):
+        return replace(rows.select(rows.names, inputs.columns), named=True)
+    own, shared = match_names(inputs.own_names, rows.names), match_names(inputs.columns, rows.names)
+    sources = [own.get(a) or shared.get(b) for a, b in zip(inputs.own_names, inputs.columns, strict=True)]
+    if None in sources:
+        raise InputError(f"{key} has no column {inputs.own_names[sources.index(None)]!r}, which the model takes")
+    return rows.select([str(source) for source in sources], inputs.columns)
+
+
+def _labelled(table: Opened | None, key: str, inputs: Inputs, coding: dict[str, str] | None) -> Labelled | None:
+    if table is None:
+        return None
+    rows, y = inputs.tidy(_renamed(table[0], inputs, key))[0], table[1]
+    if y is None:
+        return Labelled(rows, None)
+    values = pd.to_numeric(y, errors="coerce").to_numpy(float, na_value=np.nan) if coding is None else y.to_numpy()
+    keep = np.flatnonzero(np.isfinite(values) if coding is None else y.notna())
+    if not len(keep):
+        raise InputError(f"{key} has no row with {'a number as its' if coding is None else 'a'} target")
+    if coding is not None:
+        values = np.array([coding.get(text, text) for text in map(label, values)])
+    return Labelled(rows.take(keep), values[keep])
+
+
+def _is_regressor(model: Any, train: Opened | None) -> bool:
+    if hasattr(model, "__sklearn_tags__"):
+        return bool(model.__sklearn_tags__().estimator_type == "regressor")
+    y = train[1] if train else None
+    return y is not None and y.dtype.kind == "f" and bool((y.dropna() % 1 != 0).any())
+
+
+def _classes(model: Any, coding: dict[str, str]) -> tuple[str, ...]:
+    own = [label(value) for value in model.classes_]
+    if coding and (unmapped := [name for name in own if name not in coding and name not in coding.values()]):
+        raise InputError(f"`labels` doesn't say what the model's class {unmapped[0]} is; it has {', '.join(own[:12])}")
+    return tuple(coding.get(name, name) for name in own)
+
+
+def _same_coding(classes: set[str], seen: set[str], trained_on: bool) -> bool:
+    """A holdout may have other classes than the model. Training rows with some more and some fewer were recoded."""
+    return bool(classes & seen) and not (trained_on and classes - seen and seen - classes)
+
+
+def _try_on_zeros(expert: Expert) -> Expert:
+    """With no rows of the site's, made-up ones can settle what a model is, but their failure proves nothing."""
+    names = expert.inputs.columns or tuple(map(str, range(expert.inputs.width or 0)))
+    if not names or not hasattr(expert.model, "n_features_in_"):
+        return expert
+    try:
+        return try_out(expert, Rows(names, np.zeros((2, len(names))), {}, expert.inputs.columns is not None))
+    except ModelFailure:
+        return expert
+
+
+def _behaviour(expert: Expert) -> str:
+    """A fingerprint for a model that has no file: its answers on the sample, to five digits."""
+    answers = expert.answer(expert.sample)[:, 0] if expert.sample else np.empty(0)
+    return hashlib.sha256(f"{type(expert.model).__name__} {[f'{v:.4e}' for v in answers]}".encode()).hexdigest()[:16]
+
+
+def _measured(site: LoadedSite, holdout: Labelled, warnings: list[str]) -> LoadedSite:
+    expert, targets = site.expert, holdout.y
+    assert targets is not None
+    if expert.kind == "density" and not hasattr(expert.model, "predict"):
+        return site
+    chosen = np.arange(0, len(targets), -(-len(targets) // HOLDOUT_ROWS))
+    vote = expert.vote(holdout.rows.take(chosen))
+    said, y = vote.values[vote.ok], targets[chosen][vote.ok]
+    if not len(y):
+        raise ModelFailure(vote.why)
+    if expert.kind == "classifier":
+        names = np.array(sorted({*expert.classes, *y}))
+        proba = said @ (np.array(expert.classes)[:, None] == names)
+        # One imaginary miss keeps a lucky small holdout from claiming perfection.
+        return replace(site, error=float((np.sum((proba - (y[:, None] == names)) ** 2) + 1) / (len(y) + 1)))
+    squares = (said[:, 0] - y) ** 2
+    error = max(float(squares.mean()), (1e-9 * float(np.abs(y).max())) ** 2, 1e-180)
+    if expert.kind != "gaussian":
+        return replace(site, expert=replace(expert, spread=error**0.5), error=error)
+    misfit = error / float(np.mean(said[:, 1] ** 2))
+    if misfit < TOO_SURE**2:
+        return replace(site, error=error, misfit=misfit)
+    warnings.append(f"its holdout errors are {misfit**0.5:.3g} times the std that it claims, so the std is widened")
+    return replace(site, expert=replace(expert, spread=misfit**0.5), error=error)

@@ -1,0 +1,182 @@
+"""What depends only on who is present: the task, the classes and the scales. Agents cache it for each membership."""
+
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from peerfuse.errors import InputError
+from peerfuse.experts.rows import Array, loosely
+from peerfuse.experts.site import LoadedSite
+from peerfuse.fusion.steps import MASKED_QUORUM, Method, Options, Seat, add_up, compute, gather
+
+Task = Literal["regression", "classification"]
+
+
+class Profile(Options):
+    """What a site tells the others about itself."""
+
+    kind: str
+    columns: tuple[str, ...] | None
+    width: int | None
+    texts: tuple[str, ...]
+    classes: tuple[str, ...]
+    has_train: bool
+    knows_spread: bool
+    allow: tuple[str, ...]
+    rows_per_minute: int | None
+    fingerprint: str
+    warnings: tuple[str, ...]
+
+
+class Facts(Options):
+    task: Task
+    classes: tuple[str, ...] = ()
+    densities: bool = False  # some expert is not Gaussian
+    unsure: bool = False  # some point predictor has no holdout
+    no_support: str = ""  # why the sites' files don't allow the `support` rule
+    columns: tuple[str, ...] = ()  # the inputs that all sites share, with their pooled scales; 0 marks text
+    centres: tuple[float, ...] = ()
+    scales: tuple[float, ...] = ()
+    y_centre: float = 0.0
+    y_scale: float | None = None
+
+    @cached_property
+    def class_index(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.classes)}
+
+
+class SurveyJob(Options):
+    classes: tuple[str, ...] | None = None  # as the swarm file lists them
+
+
+def profile(site: LoadedSite) -> Profile:
+    expert, classes = site.expert, site.expert.classes
+    if expert.kind == "untrained" and site.train and site.train.y is not None and site.train.y.dtype.kind == "U":
+        classes = tuple(np.unique(site.train.y).tolist())
+    return Profile(
+        kind=expert.kind,
+        columns=expert.inputs.columns,
+        width=expert.inputs.width,
+        texts=tuple(expert.inputs.categories or ()),
+        classes=tuple(dict.fromkeys(classes)),
+        has_train=site.train is not None,
+        knows_spread=expert.kind != "point" or site.error is not None,
+        allow=tuple(sorted(site.allow)),
+        rows_per_minute=site.rows_per_minute,
+        fingerprint=site.fingerprint,
+        warnings=site.warnings,
+    )
+
+
+def survey(me: Seat, job: SurveyJob) -> Method[dict[str, Any]]:
+    notes = yield from gather(profile(me.site).model_dump() if me.site.allow else None)
+    profiles = {name: Profile(**note) for name, note in notes.items()}
+    voters = {name: p for name, p in profiles.items() if p.kind != "untrained" and "predict" in p.allow} or profiles
+    classes, warnings = match_classes(profiles, job.classes)
+    holders = {name: p for name, p in voters.items() if p.has_train}
+    columns = _shared_columns(list(holders.values()))
+    no_support = ""
+    if lacking := [name for name in voters if name not in holders]:
+        no_support = f"site {lacking[0]} has no train_data"
+    elif not columns:
+        no_support = "the sites' models have no column in common"
+    elif me.masked and len(holders) < MASKED_QUORUM:
+        no_support = f"masks need {MASKED_QUORUM} sites with train_data"
+
+    # Two passes, because a sum of squares about zero loses the spread of a column such as a timestamp.
+    texts = {name for p in holders.values() for name in p.texts}
+    sharing = me.name in holders and not (me.masked and len(holders) < MASKED_QUORUM)
+    data = yield from compute(lambda: _numbers(me.site, columns, texts, sharing))
+    count, total = yield from add_up(np.stack([np.isfinite(data).sum(axis=0), np.nansum(data, axis=0)]))
+    centres = total / np.maximum(count, 1)
+    squares = yield from add_up(np.nansum((data - centres) ** 2, axis=0))
+    scales = np.sqrt(squares / np.maximum(count, 1))
+    scales = np.where(scales > 1e-12 * np.abs(centres), scales, np.maximum(np.abs(centres), 1))
+    scales[:-1][[name in texts for name in columns]] = 0
+
+    unsure = [name for name, p in voters.items() if not p.knows_spread]
+    if unsure:
+        basis = "that of the other sites" if len(unsure) < len(voters) else "the disagreement between the sites"
+        warnings.append(f"no holdout_data for {', '.join(unsure)}: the spread of their errors is assumed to be {basis}")
+    warnings += [f"site {name}: {text}" for name, p in profiles.items() for text in p.warnings]
+    facts = Facts(
+        task="classification" if classes else "regression",
+        classes=classes,
+        densities=any(p.kind == "density" for p in profiles.values()),
+        unsure=any(not p.knows_spread for p in profiles.values()),
+        no_support=no_support,
+        columns=columns,
+        centres=tuple(centres[:-1]),
+        scales=tuple(scales[:-1]),
+        y_centre=centres[-1],
+        y_scale=scales[-1] if count[-1] > 1 else None,
+    )
+    return {"facts": facts.model_dump(), "profiles": notes, "warnings": warnings}
+
+
+def _shared_columns(profiles: list[Profile]) -> tuple[str, ...]:
+    lists = [p.columns or tuple(map(str, range(p.width or 0))) for p in profiles]
+    return tuple(name for name in lists[0] if all(name in other for other in lists)) if lists else ()
+
+
+def _numbers(site: LoadedSite, columns: tuple[str, ...], texts: set[str], sharing: bool) -> Array:
+    """The site's training rows in the shared numeric columns and then the target, with NaN for all else."""
+    data = np.full((len(site.train.rows) if site.train and sharing else 0, len(columns) + 1), np.nan)
+    if site.train and sharing:
+        for index, name in enumerate(columns):
+            if name not in texts:
+                data[:, index] = site.train.rows.numbers(name)
+        if site.train.y is not None and site.train.y.dtype.kind == "f":
+            data[:, -1] = site.train.y
+    return np.where(np.isfinite(data), data, np.nan)
+
+
+def match_classes(profiles: dict[str, Profile], listed: tuple[str, ...] | None) -> tuple[tuple[str, ...], list[str]]:
+    """The swarm's classes, and warnings. Codings that may or may not mean the same are an error, never a guess."""
+    known = {name: set(p.classes) for name, p in profiles.items() if p.classes}
+    regressors = [name for name, p in profiles.items() if p.kind not in ("classifier", "untrained")]
+    if regressors and (known or listed):
+        other = f"site {min(known)} has a classifier" if known else "the swarm file lists classes"
+        raise InputError(f"site {regressors[0]} predicts a number, but {other}; a swarm does one or the other")
+    if listed:
+        for name, classes in known.items():
+            if strange := classes - set(listed):
+                raise InputError(
+                    f"site {name} has the class {min(strange)!r}, which `classes` doesn't list; set its `labels`"
+                )
+        return listed, []
+    every = set().union(*known.values())
+    codings = {frozenset(classes): name for name, classes in known.items()}
+    for first, first_name in codings.items():
+        for second, second_name in codings.items():
+            if first_name < second_name and _may_be_recoded(first, second, list(codings)):
+                raise InputError(
+                    f"site {first_name} has the classes {', '.join(sorted(first)[:8])} and site {second_name} has "
+                    f"{', '.join(sorted(second)[:8])}, which can't be matched with certainty; set `labels` for one "
+                    "of them, or list `classes` in the swarm file if they really differ"
+                )
+    numeric = all(map(is_number, every))
+    doubtful = numeric and len(codings) > 1 and every not in known.values()
+    warning = "no site knows every class, so equal numbers are taken to be the same class; list `classes` to confirm"
+    return tuple(sorted(every, key=float) if numeric else sorted(every)), [warning] if doubtful else []
+
+
+def is_number(label: str) -> bool:
+    try:
+        return bool(np.isfinite(float(label)))
+    except ValueError:
+        return False
+
+
+def _may_be_recoded(first: frozenset[str], second: frozenset[str], codings: list[frozenset[str]]) -> bool:
+    if any(first | second <= coding for coding in codings):
+        return False
+    if {loosely(name) for name in first - second} & {loosely(name) for name in second - first}:
+        return True  # Ill and ill
+    numbers = [all(map(is_number, coding)) for coding in (first, second)]
+    if numbers[0] != numbers[1] and not first & second:
+        return True  # 0, 1 and ill, well
+    if len(codings) == 2 and len(first) == len(second):
+        return not first & second or (all(numbers) and len(first - second) == 1 and "0" in first ^ second)
+    return False

@@ -1,0 +1,1 @@
+"""Commands, local swarms, containers, fault scenarios and reports. The launcher takes no part in a job."""

@@ -1,0 +1,171 @@
+"""predict, evaluate and calibrate."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from peerfuse._files import check_writable, write_whole
+from peerfuse.errors import InputError
+from peerfuse.launcher.commands.common import (
+    CalibrationPath,
+    Coverage,
+    Json,
+    Key,
+    RuleName,
+    Seed,
+    SwarmPath,
+    Target,
+    Via,
+    open_swarm,
+    say_missing,
+)
+from peerfuse.launcher.console import print_json, print_table, progress_bar, say
+
+if TYPE_CHECKING:
+    from peerfuse.agents.result import Result
+
+Source = Annotated[Path, typer.Argument(metavar="SWARM_OR_MODEL", help="A swarm file, or a model file.")]
+TABLE_HELP = "CSV, TSV, Parquet or xlsx; - reads standard input."
+
+
+def predict(
+    source: Source,
+    rows: Annotated[Path, typer.Argument(help=f"The rows to predict: {TABLE_HELP}")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help=".csv, .tsv, .parquet or .xlsx.")] = None,
+    rule: RuleName = None,
+    coverage: Coverage = 0.9,
+    calibration: CalibrationPath = None,
+    keep: Annotated[list[str] | None, typer.Option(metavar="COL", help="Copy this column to the output.")] = None,
+    via: Via = None,
+    solver: Annotated[str, typer.Option(help="auto, or cigar for the paper's gradient ascent.")] = "auto",
+    schedule: Annotated[str | None, typer.Option(help="once, or rounds as in the paper.")] = None,
+    iterations: Annotated[int, typer.Option(help="For the cigar solver.")] = 40,
+    trace: Annotated[Path | None, typer.Option(help="Write each agent's cigar estimates to this table.")] = None,
+    seed: Seed = 0,
+    key: Key = None,
+    as_json: Annotated[bool, typer.Option("--json", help="With -o, print a summary as JSON.")] = False,
+) -> None:
+    """Write one fused prediction for each row."""
+    from dataclasses import replace
+
+    import pandas as pd
+
+    from peerfuse.experts.tables import read_table
+    from peerfuse.launcher.output import write_table
+
+    if as_json and output is None:
+        raise InputError("--json prints a summary in place of the predictions, so it needs -o FILE")
+    if trace and solver != "cigar":
+        raise InputError("--trace needs --solver cigar")
+    for path in filter(None, (output, trace)):
+        check_writable(path)
+        if path.resolve() in (rows.resolve(), source.resolve()):
+            raise InputError(f"{path} is one of the inputs; write to another file")
+    table = read_table(rows)
+    kept = list(dict.fromkeys(table.column(name) for name in keep or ()))
+    with open_swarm(source, key) as swarm, progress_bar("predicting") as progress:
+        how = {"via": via, "solver": solver, "schedule": schedule, "iterations": iterations, "seed": seed}
+        asked = replace(table, spare=tuple(kept))
+        result = swarm.predict(asked, rule, coverage=coverage, calibration=calibration, progress=progress, **how)  # type: ignore[arg-type]
+    frame, summary = result.to_frame(), _summarise(result)
+    if trace and result.trace:
+        index = pd.MultiIndex.from_product(
+            [range(result.iterations + 1), range(len(result))], names=["iteration", "row"]
+        )
+        write_table(pd.DataFrame({name: own.ravel() for name, own in result.trace.items()}, index).reset_index(), trace)
+    copied = table.cells[kept].rename(columns=lambda name: f"input_{name}" if name in frame else name)
+    write_table(pd.concat([copied, frame], axis=1), output)
+    if unanswered := list(frame["status"][frame["status"] != "ok"]):
+        say(f"warning: {len(unanswered):,} of {len(frame):,} rows have no prediction; the first says: {unanswered[0]}")
+    if as_json:
+        print_json(summary | {"rows": len(frame), "unanswered": len(unanswered)})
+
+
+def _summarise(result: "Result") -> dict[str, object]:
+    say_missing(result.missing)
+    for name, why in result.partial.items():
+        say(f"warning: site {name} voted on some rows only: {why}")
+    if result.outliers:
+        say(f"warning: the robust rule overruled {', '.join(result.outliers)} on most rows")
+    say(
+        f"{len(result):,} rows, rule {result.rule}, {len(result.contributors)} sites; "
+        f"tree of diameter {result.diameter}, "
+        f"{result.messages:,} messages, {result.bytes:,} bytes, {result.queries:,} queries"
+    )
+    names = (
+        "rule",
+        "contributors",
+        "missing",
+        "partial",
+        "outliers",
+        "diameter",
+        "iterations",
+        "messages",
+        "bytes",
+        "queries",
+    )
+    return {name: getattr(result, name) for name in names} | {"tree": list(result.tree.edges)}
+
+
+def evaluate(
+    source: Source,
+    labelled: Annotated[Path, typer.Argument(help=f"Rows with their true target: {TABLE_HELP}")],
+    report: Annotated[Path | None, typer.Option(help="Write a self-contained HTML report.")] = None,
+    rule: RuleName = None,
+    coverage: Coverage = 0.9,
+    calibration: CalibrationPath = None,
+    target: Target = None,
+    via: Via = None,
+    key: Key = None,
+    as_json: Json = False,
+) -> None:
+    """Score each site alone, the plain average and the fusion: is this swarm worth joining?"""
+    from peerfuse.experts.tables import read_table
+    from peerfuse.launcher import evaluation
+
+    if report:
+        check_writable(report)
+    table = read_table(labelled)
+    with open_swarm(source, key) as swarm, progress_bar("evaluating") as progress:
+        summary = evaluation.evaluate_swarm(swarm, table, target, rule, coverage, calibration, via, progress)
+    say_missing(summary["missing"])
+    if report:
+        from peerfuse.launcher.report import render
+
+        write_whole(report, render(summary).encode())
+        say(f"wrote {report}")
+    if as_json:
+        print_json(summary)
+    else:
+        print_table(*evaluation.score_table(summary))
+        print(summary["verdict"])
+
+
+def calibrate(
+    swarm: SwarmPath,
+    labelled: Annotated[
+        Path, typer.Argument(help=f"Rows like those that you will ask about, with their true target: {TABLE_HELP}")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The calibration file to write.")],
+    rule: RuleName = None,
+    target: Target = None,
+    via: Via = None,
+    key: Key = None,
+    as_json: Json = False,
+) -> None:
+    """Learn a weight for each site, and interval widths or label sets, from your own labelled rows."""
+    from peerfuse.experts.tables import read_table
+    from peerfuse.launcher.calibrating import calibrate_swarm
+
+    check_writable(output)
+    table = read_table(labelled)
+    with open_swarm(swarm, key) as running, progress_bar("calibrating") as progress:
+        learned, missing = calibrate_swarm(running, table, target, rule, via, progress)
+    say_missing(missing)
+    learned.save(output)
+    say(f"wrote {output} for the rule {learned.rule}, with widths from {len(learned.scores):,} rows")
+    if as_json:
+        print_json({"rule": learned.rule, **learned.weighting.model_dump(), "missing": missing})
+    else:
+        print_table(["site", "weight"], learned.weighting.weights.items())

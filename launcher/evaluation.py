@@ -1,0 +1,193 @@
+"""Scoring each site alone, the plain average and the fusion on the same labelled rows."""
+
+from pathlib import Path
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from peerfuse.agents.batches import Progress
+from peerfuse.agents.swarm import Swarm
+from peerfuse.errors import InputError
+from peerfuse.experts.rows import Array
+from peerfuse.experts.tables import Table
+from peerfuse.fusion import rules
+from peerfuse.fusion.calibration import Calibration
+from peerfuse.fusion.predict import choose_rule
+from peerfuse.fusion.rules import Fused
+from peerfuse.launcher.labelled import Poll, poll_sites
+
+FUSION, AVERAGE = "fusion", "plain average"
+Z95 = 1.96
+BINS, MAX_CLASS_BINS = 10, 40
+
+
+def losses(said: Fused, y: Array) -> Array:
+    """Each row's squared error, or whether it is wrong; NaN where there is no prediction."""
+    if said.proba is None:
+        return np.asarray((said.mean - y) ** 2)
+    return np.where(np.isnan(said.proba[:, 0]), np.nan, said.proba.argmax(axis=1) != y)
+
+
+def score(said: Fused, y: Array, coverage: float) -> dict[str, Any]:
+    loss = losses(said, y)
+    answered = ~np.isnan(loss)
+    if not answered.any():
+        raise InputError("none of the labelled rows got a prediction; `peerfuse predict` on them says why")
+    y, scores = y[answered], {"rows": int(answered.sum())}
+    if said.proba is not None:
+        from sklearn.metrics import roc_auc_score
+
+        proba, truth = said.proba[answered], y[:, None] == np.arange(said.proba.shape[1])
+        each = [roc_auc_score(t, p) for t, p in zip(truth.T, proba.T, strict=True) if 0 < t.sum() < len(t)]
+        brier = np.mean(np.sum((proba - truth) ** 2, axis=1) + (y < 0)) / (2 if proba.shape[1] == 2 else 1)
+        error = float(loss[answered].mean())
+        return scores | {
+            "error": error,
+            "accuracy": 1 - error,
+            "auc": float(np.mean(each)) if each else None,
+            "brier": float(brier),
+        }
+    assert said.mean is not None and said.std is not None
+    reach = NormalDist().inv_cdf((1 + coverage) / 2) * said.std
+    lower, upper = (
+        (said.mean - reach, said.mean + reach) if said.lower is None or said.upper is None else (said.lower, said.upper)
+    )
+    covered = float(np.mean((lower[answered] <= y) & (y <= upper[answered])))
+    return scores | {
+        "error": float(loss[answered].mean() ** 0.5),
+        "coverage": covered,
+        "width": float(np.mean((upper - lower)[answered])),
+    }
+
+
+def gain(ours: Array, theirs: Array, root: bool) -> list[float] | None:
+    """The share by which our error is lower, on the rows that both answer, and its 95% interval.
+
+    The interval is the delta method's, for the log of a ratio of paired means.
+    """
+    both = ~np.isnan(ours + theirs)
+    ours, theirs = ours[both], theirs[both]
+    if len(ours) < 2 or not ours.mean() or not theirs.mean():
+        return None
+    spread = np.std(ours / ours.mean() - theirs / theirs.mean(), ddof=1) / len(ours) ** 0.5
+    ratios = ours.mean() / theirs.mean() * np.exp(np.array([0, Z95, -Z95]) * spread)
+    return list(map(float, 1 - ratios ** (0.5 if root else 1)))
+
+
+def evaluate_swarm(
+    swarm: Swarm,
+    table: Table,
+    target: str | None = None,
+    rule: str | None = None,
+    coverage: float = 0.9,
+    calibration: Path | None = None,
+    via: str | None = None,
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    poll = poll_sites(swarm, "evaluate", table, target, via, progress)
+    result = swarm.predict(poll.table, rule, coverage=coverage, calibration=calibration, via=via, progress=progress)
+    facts, y, plain = poll.lineup.facts, poll.y, rules.Weighting()
+    fused = (
+        Fused(proba=result.proba)
+        if facts.classes
+        else Fused(result.prediction, result.std, None, result.lower, result.upper)
+    )
+    rivals = {name: rules.fuse("mean", {name: ballot}, facts, plain) for name, ballot in poll.ballots.items()}
+
+    def against(rival: Fused) -> dict[str, Any]:
+        return score(rival, y, coverage) | {"gain": gain(losses(fused, y), losses(rival, y), not facts.classes)}
+
+    path = calibration or swarm._roster.calibration
+    weighting = Calibration.read(path).weighting if path else plain
+    summary = {
+        "task": facts.task,
+        "rule": result.rule,
+        "rows": len(y),
+        "nominal_coverage": coverage,
+        "sites": {name: against(rival) for name, rival in rivals.items()},
+        "plain_average": against(rules.fuse("mean", poll.ballots, facts, plain)),
+        "fusion": score(fused, y, coverage),
+        "missing": poll.missing | result.missing,
+        "outliers": result.outliers,
+        "vote": _vote_shares(
+            poll, choose_rule("auto", "auto", facts) if result.rule == "robust" else result.rule, weighting
+        ),
+        "root": result.tree.graph["root"],
+        "tree": list(result.tree.edges),
+    }
+    if result.label_sets is not None and result.classes is not None:
+        held = [
+            index >= 0 and result.classes[index] in labels for index, labels in zip(y, result.label_sets, strict=True)
+        ]
+        summary["fusion"] = score(fused, y, coverage) | {"coverage": float(np.mean(held))}
+    return summary | {"verdict": _verdict(summary)}
+
+
+def _vote_shares(poll: Poll, rule: str, weighting: rules.Weighting) -> dict[str, Any]:
+    """Each site's mean share of the weight: over all rows, and for each class or tenth of the target's range."""
+    weights = np.array(
+        [rules.weight(rule, b, rules.trust(rule, name, b, weighting)) for name, b in poll.ballots.items()]
+    )
+    shares, y, classes = weights / np.maximum(weights.sum(axis=0), 1e-300), poll.y, poll.lineup.facts.classes
+    if classes:
+        common = np.sort(np.argsort(-np.bincount(y[y >= 0], minlength=len(classes)))[:MAX_CLASS_BINS])
+        groups = {classes[index]: y == index for index in common}
+    else:
+        edges = np.unique(np.quantile(y, np.linspace(0, 1, BINS + 1)))
+        cell = np.searchsorted(edges[1:-1], y, side="right")
+        groups = {f"{edges[i]:.3g} to {edges[i + 1]:.3g}": cell == i for i in range(len(edges) - 1)} or {
+            "all": cell == 0
+        }
+    groups = {name: rows for name, rows in groups.items() if rows.any()}
+    return {
+        "groups": list(groups),
+        "overall": dict(zip(poll.ballots, shares.mean(axis=1).tolist(), strict=True)),
+        "by_group": {
+            name: [float(own[rows].mean()) for rows in groups.values()]
+            for name, own in zip(poll.ballots, shares, strict=True)
+        },
+    }
+
+
+def _verdict(summary: dict[str, Any]) -> str:
+    sites = summary["sites"]
+    best = min(sites, key=lambda name: sites[name]["error"])
+    gains = {name: scores["gain"] for name, scores in sites.items() if scores["gain"]}
+    better, worse = sum(low > 0 for _, low, _ in gains.values()), [name for name, g in gains.items() if g[2] < 0]
+    text = f"The fusion clearly beats {better} of the {len(sites)} sites alone."
+    if worse:
+        text += f" On these rows it is clearly worse than {', '.join(worse)}."
+    elif better < len(sites):
+        text += " For the others, these rows are too few to tell."
+    if best in gains:
+        text += f" Against the best site, {best}, its error is {describe_gain(gains[best])}."
+    return text
+
+
+def describe_gain(gain_: list[float] | None) -> str:
+    if gain_ is None:
+        return ""
+    middle, low, high = gain_
+    if middle < 0:
+        return f"{-middle:.1%} higher ({-high:.1%} to {-low:.1%})"
+    return f"{middle:.1%} lower ({low:.1%} to {high:.1%})"
+
+
+def contenders(summary: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    average = [(AVERAGE, summary["plain_average"])] if "plain_average" in summary else []
+    return [*summary["sites"].items(), *average, (f"{FUSION} ({summary['rule']})", summary["fusion"])]
+
+
+def score_table(summary: dict[str, Any]) -> tuple[list[str], list[list[Any]]]:
+    if summary["task"] == "regression":
+        columns = {"error": "RMSE", "coverage": f"in {summary['nominal_coverage']:.0%} interval", "width": "its width"}
+    else:
+        columns = {"error": "error rate", "auc": "AUC", "brier": "Brier"}
+        columns |= {"coverage": "in label set"} if "coverage" in summary["fusion"] else {}
+    header = ["", "rows", *columns.values(), "the fusion's error (95% interval)"]
+    rows = [
+        [name, s["rows"], *(s.get(key) for key in columns), describe_gain(s.get("gain"))]
+        for name, s in contenders(summary)
+    ]
+    return (header, rows) if summary["sites"] else (header[:-1], [row[:-1] for row in rows])

@@ -1,0 +1,91 @@
+"""The asker's labelled rows, and every site's own vote on them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from peerfuse.agents.batches import Progress
+from peerfuse.agents.lineup import Lineup, warn
+from peerfuse.agents.swarm import Swarm
+from peerfuse.errors import InputError, PeerfuseError
+from peerfuse.experts.rows import Array, label, match_names
+from peerfuse.experts.tables import Table
+from peerfuse.fusion.ballot import Ballot
+from peerfuse.fusion.predict import cells_per_row
+
+
+def split_target(table: Table, target: str | None, inputs: set[str], classes: tuple[str, ...]) -> tuple[Table, Array]:
+    """The rows that have a target, and their targets: numbers, or indices into `classes` with -1 for any other."""
+    columns = [str(name) for name in table.frame]
+    if target is None:
+        unused = [name for name in columns if name not in match_names(inputs, columns).values()]
+        if len(unused) != 1:
+            raise InputError(
+                f"which column of {table.source} holds the labels? Give --target, or set `target` in the swarm file"
+            )
+        target = unused[0]
+    column = table.frame[target := table.column(target)]
+    present = column.notna().to_numpy()
+    if classes:
+        words = pd.Series([label(value) for value in column[present]])
+        fits = match_names(words.unique(), classes)
+        y = words.map({word: classes.index(fit) for word, fit in fits.items()}).fillna(-1).to_numpy(int)
+        if (y < 0).any():
+            problem = (
+                f"{table.source} has the label {words[y < 0].iloc[0]!r}, but the classes are {', '.join(classes[:12])}"
+            )
+            if (y < 0).mean() > 0.5:
+                raise InputError(f"{problem}; use the same coding")
+            warn(f"{problem}; such rows count as errors")
+    else:
+        y = pd.to_numeric(column[present], errors="coerce").to_numpy(float, na_value=np.nan)
+        if not np.isfinite(y).all():
+            raise InputError(
+                f"{table.source}: {target} should hold numbers, but has {column[present][~np.isfinite(y)].iloc[0]!r}"
+            )
+    if not present.any():
+        raise InputError(f"{table.source} has no row with a value for {target}")
+    if not present.all():
+        warn(f"{np.sum(~present):,} rows of {table.source} have no {target}, and are left out")
+    return replace(table, frame=table.frame[present], cells=table.cells[present], spare=(target,)), y
+
+
+@dataclass(frozen=True)
+class Poll:
+    table: Table
+    y: Array
+    lineup: Lineup
+    ballots: dict[str, Ballot]
+    missing: dict[str, str]
+
+
+def poll_sites(
+    swarm: Swarm, kind: str, table: Table, target: str | None, via: str | None, progress: Progress | None
+) -> Poll:
+    lineup = swarm._batches.lineup(via, fresh=True)
+    inputs = {name for profile in lineup.profiles.values() for name in profile.columns or ()}
+    table, y = split_target(table, target or swarm._roster.target, inputs, lineup.facts.classes)
+    rows, select = swarm._prepare(table, via)
+    cells = cells_per_row(lineup.facts, len(lineup.profiles), "robust", "auto", 0)
+    answers = list(swarm._batches.ask(kind, rows, {}, cells, select, progress, via=via))
+    if any(answer["report"]["lineup"] != lineup.id for answer in answers):
+        raise PeerfuseError("a site came, went or reloaded part-way; run the command again")
+    missing, ballots = dict(answers[0]["report"]["missing"]), {}
+    for name in answers[0]["ballots"]:
+        ballot = _joined([answer["ballots"][name] for answer in answers])
+        if ballot.ok.any():
+            ballots[name] = ballot
+        else:
+            missing[name] = ballot.failure or ballot.why
+    if not ballots:
+        raise InputError(f"no site can take the rows of {table.source}: {next(iter(missing.values()))}")
+    return Poll(table, y, lineup, ballots, missing)
+
+
+def _joined(parts: list[dict[str, Any]]) -> Ballot:
+    best = max(parts, key=lambda part: part["ok"].sum())
+    rowwise = [key for key in ("ok", "mean", "std", "proba", "distance") if best[key] is not None]
+    joined: dict[str, Any] = {key: np.concatenate([part[key] for part in parts]) for key in rowwise}
+    return Ballot(**best | joined)

@@ -1,0 +1,163 @@
+"""A swarm of real processes on this machine, with ports and keys made on the spot."""
+
+import contextlib
+import logging
+import signal
+import socket
+import sys
+import time
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from peerfuse.agents.faults import Faults
+from peerfuse.agents.keys import KeyPair
+from peerfuse.agents.process import Agent, Setup, start_logging
+from peerfuse.agents.roster import Peer, Roster
+from peerfuse.agents.settings import SwarmFile, check_settings, read_settings
+from peerfuse.agents.swarm import Swarm
+from peerfuse.errors import InputError, NoQuorum, one_line
+from peerfuse.experts.site import Site, load_site
+from peerfuse.launcher.nursery import Nursery
+
+SILENT = logging.CRITICAL + 1
+JOIN_SECONDS, REJOIN_SECONDS = 60.0, 2.0
+
+
+class LocalSwarm(Swarm):
+    """Starts one agent process for each site, and stops them all on `close`, or however this process ends.
+
+    `sites` is a swarm file, or maps names to models or `Site`s. `settings` are the swarm file's top-level keys,
+    such as `topology` (which may be a networkx graph), `quorum`, `target` and `peer_timeout`.
+    """
+
+    def __init__(self, sites: str | Path | Mapping[str, Any], *, log_level: int = SILENT, **settings: Any) -> None:
+        file, self._sites, self._folder = read_sites(sites, settings)
+        self._log_level, self._frozen = log_level, set[str]()
+        self._ports = contextlib.ExitStack()
+        self._keys = {name: KeyPair.generate() for name in self._sites}
+        self._asker_keys = KeyPair.generate()
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self._ports.close)
+            given = {name: None if file.deployed else agent.address for name, agent in file.agents.items()}
+            peers = {name: Peer(given[name] or self._reserve_port(), keys.public) for name, keys in self._keys.items()}
+            super().__init__(
+                file.roster(self._folder, peers, {"local": self._asker_keys.public}), self._asker_keys, True
+            )
+            self._nursery = Nursery()
+            on_failure.callback(self.close)
+            self._pids = self._nursery.start({name: self._recipe(name) for name in self._sites})
+            self._await_members(None, JOIN_SECONDS)
+            on_failure.pop_all()
+
+    @property
+    def pids(self) -> dict[str, int]:
+        """The process id of each agent's latest run."""
+        return dict(self._pids)
+
+    def close(self) -> None:
+        super().close()
+        self._nursery.close()
+        self._ports.close()
+
+    def kill(self, name: str, step: int | None = None) -> None:
+        self._strike(name, "kill", signal.SIGKILL, step)
+
+    def freeze(self, name: str, step: int | None = None) -> None:
+        self._strike(name, "freeze", signal.SIGSTOP, step)
+        self._frozen.add(name)
+
+    def thaw(self, name: str) -> None:
+        self._strike(name, "thaw", signal.SIGCONT, None)
+        self._frozen.discard(name)
+        self._deliver(name, self._faults[name], None)  # what it missed while it was frozen
+        self._await_members(name, REJOIN_SECONDS)
+
+    def restart(self, name: str) -> None:
+        """Start the agent again from its files, killing it first if it runs. Link and model faults stay in force."""
+        self.kill(name)
+        self._pids |= self._nursery.start({name: self._recipe(name)})
+        self._await_members(name, REJOIN_SECONDS)
+
+    def heal(self) -> None:
+        super().heal()
+        self._await_members(None, REJOIN_SECONDS)
+
+    def _strike(self, name: str, fault: str, number: int, step: int | None) -> None:
+        self._names([name])
+        if step is not None:
+            self._change(name, step, process=fault)
+            return
+        self._nursery.signal(name, number)
+        if fault == "kill":
+            self._frozen.discard(name)
+
+    def _deliver(self, name: str, faults: Faults, step: int | None) -> None:
+        if name not in self._frozen:
+            super()._deliver(name, faults, step)
+
+    def _await_members(self, via: str | None, seconds: float) -> None:
+        """Until `via` and the agent that is usually asked both see everyone who is running and not cut off."""
+        if any(faults.mute_to for faults in self._faults.values()):
+            return
+        deadline, running = time.monotonic() + seconds, set(self._nursery.running()) - self._frozen
+        for name in [via] * (via in running) + [name for name in self._roster.entry_points if name in running][:1]:
+            with contextlib.suppress(NoQuorum):
+                while not running.issubset(self.status(name)["up"]) and time.monotonic() < deadline:
+                    time.sleep(0.02)
+
+    def _reserve_port(self) -> str:
+        """On Linux a socket that is bound but not listening keeps the port from others, while the agent may use it."""
+        holder = self._ports.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{holder.getsockname()[1]}"
+        if sys.platform != "linux":
+            holder.close()
+        return address
+
+    def _recipe(self, name: str) -> bytes:
+        roster = replace(self._roster)  # without its cached graphs, which are quicker made than sent
+        parts = name, self._sites[name], self._folder, roster, self._keys[name], self._faults[name], self._log_level
+        try:
+            return bytes(cloudpickle.dumps(partial(_make_agent, *parts)))
+        except Exception as error:
+            raise InputError(
+                f"site {name}: its model can't be handed to a process ({one_line(error)}); "
+                'give a file, or "package.module:name"'
+            ) from None
+
+
+def _make_agent(
+    name: str, site: Site, folder: Path, roster: Roster, keys: KeyPair, faults: Faults, level: int
+) -> Agent:
+    start_logging(name, level)
+    if level == SILENT:
+        warnings.simplefilter("ignore")
+
+    def load() -> Setup:
+        return Setup(load_site(name, site, roster.target, folder), roster, keys, roster.agents[name].address)
+
+    return Agent(load, allow_faults=True, faults=faults)
+
+
+def read_sites(
+    sites: str | Path | Mapping[str, Any], settings: dict[str, Any]
+) -> tuple[SwarmFile, dict[str, Site], Path]:
+    """The swarm's settings, each site's, and the folder that their paths start from."""
+    if isinstance(settings.get("calibration"), str | Path):
+        settings = settings | {"calibration": str(Path(settings["calibration"]).absolute())}
+    if isinstance(sites, str | Path):
+        file = read_settings(SwarmFile, Path(sites))
+        file = check_settings(SwarmFile, dict(file) | settings, str(sites))
+        given = {name: agent.site(name, deployed=False) for name, agent in file.agents.items()}
+        return file, given, Path(sites).absolute().parent
+    if not isinstance(sites, Mapping) or not sites:
+        raise InputError('LocalSwarm takes a swarm file, or models by name, such as {"north": model}')
+    file = check_settings(SwarmFile, settings | {"agents": {name: {} for name in sites}}, "LocalSwarm")
+    return file, {name: site if isinstance(site, Site) else Site(site) for name, site in sites.items()}, Path.cwd()

@@ -1,0 +1,185 @@
+"""The process that local agents are forked from, and that takes them all with it when the launcher ends.
+
+It imports the heavy libraries once, so that an agent starts in milliseconds and shares their memory. It holds no
+sockets of the swarm and runs no model. Pickle is used only between a launcher and the processes that it started.
+"""
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+import warnings
+import weakref
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, NoReturn
+
+from peerfuse.errors import InputError, PeerfuseError, one_line
+
+PRELOADED = (
+    "peerfuse.agents.process",
+    *(f"sklearn.{part}" for part in ("compose", "ensemble", "gaussian_process", "linear_model", "neural_network")),
+)
+# Ten agents that each start a thread for every core only get in each other's way.
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), "1")
+PR_SET_PDEATHSIG = 1
+
+
+class Nursery:
+    """The launcher's handle on it."""
+
+    def __init__(self) -> None:
+        self._line, theirs = Pipe()
+        path = os.pathsep.join(entry or os.getcwd() for entry in sys.path)
+        env = ONE_THREAD | dict(os.environ) | {"PYTHONPATH": path, "ARROW_DEFAULT_MEMORY_POOL": "system"}
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(os.getpid())],
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=2,  # a model that prints must not spoil the results
+            env=env,
+            start_new_session=True,  # Ctrl-C is for the launcher
+        )
+        theirs.close()
+        self._lock = threading.Lock()
+        self.close = weakref.finalize(self, _stop, os.getpid(), self._line, process)
+
+    def start(self, recipes: dict[str, bytes]) -> dict[str, int]:
+        """Each recipe is a pickled function that makes an Agent. Returns their process ids, once all are ready."""
+        pids: dict[str, int] = self._request("start", recipes)
+        return pids
+
+    def signal(self, name: str, number: int) -> None:
+        """Returns once a killed agent has gone."""
+        self._request("signal", name, number)
+
+    def running(self) -> dict[str, int]:
+        pids: dict[str, int] = self._request("running")
+        return pids
+
+    def _request(self, *request: Any) -> Any:
+        with self._lock:
+            try:
+                self._line.send(request)
+                reply = self._line.recv()
+            except (EOFError, OSError):
+                raise PeerfuseError("the local swarm has been stopped") from None
+        if isinstance(reply, str):
+            raise InputError(reply)
+        return reply
+
+
+def _stop(owner: int, line: Connection, process: "subprocess.Popen[bytes]") -> None:
+    if os.getpid() == owner:
+        line.close()
+        process.terminate()
+        process.wait()
+
+
+class _Keeper:
+    """The nursery's own side."""
+
+    def __init__(self, line: Connection, launcher: int) -> None:
+        self._line, self._launcher = line, launcher
+        self._children: dict[str, int] = {}
+
+    def serve(self) -> NoReturn:
+        signal.signal(signal.SIGTERM, lambda *_: self._end())
+        try:
+            for module in PRELOADED:
+                importlib.import_module(module)
+            gc.freeze()  # or the collector's bookkeeping would copy every shared page into every agent
+            while True:
+                self._wait_for(self._line.fileno())
+                command, *arguments = self._line.recv()
+                self._line.send(getattr(self, command)(*arguments))
+        except (EOFError, OSError):
+            pass
+        except Exception:
+            traceback.print_exc()
+        self._end()
+
+    def start(self, recipes: dict[str, bytes]) -> dict[str, int] | str:
+        reports = {}
+        for name, recipe in recipes.items():
+            reports[name], report = os.pipe()
+            with warnings.catch_warnings(action="ignore"):  # about libraries' idle threads
+                pid = os.fork()
+            if pid == 0:
+                self._line.close()
+                for descriptor in reports.values():
+                    os.close(descriptor)
+                _run_agent(name, recipe, report)
+            os.close(report)
+            self._children[name] = pid
+        pids, problems = {name: self._children[name] for name in recipes}, []
+        for name, descriptor in reports.items():
+            self._wait_for(descriptor)
+            if (said := os.read(descriptor, 4096)) != b"ready":
+                problems.append(
+                    said.decode(errors="replace") or f"site {name}: its process crashed while loading the model"
+                )
+            os.close(descriptor)
+        return problems[0] if problems else pids
+
+    def signal(self, name: str, number: int) -> None:
+        if pid := self.running().get(name):
+            os.kill(pid, number)
+            if number == signal.SIGKILL:
+                os.waitpid(self._children.pop(name), 0)
+
+    def running(self) -> dict[str, int]:
+        self._children = {name: pid for name, pid in self._children.items() if os.waitpid(pid, os.WNOHANG)[0] == 0}
+        return self._children
+
+    def _wait_for(self, descriptor: int) -> None:
+        """The line closes when the launcher ends, unless a fork of it lives on; so its process id is watched too."""
+        watched = select.poll()
+        for each in {descriptor, self._line.fileno()}:
+            watched.register(each, select.POLLIN)
+        while not (ready := dict(watched.poll(500))):
+            self.running()
+            if os.getppid() != self._launcher:
+                raise EOFError
+        if descriptor not in ready:
+            raise EOFError
+
+    def _end(self) -> NoReturn:
+        for pid in self._children.values():
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                os.wait()
+        os.killpg(0, signal.SIGKILL)  # this process leads its own group: ourselves, and whatever a model started
+        os._exit(0)
+
+
+def _run_agent(name: str, recipe: bytes, report: int) -> NoReturn:
+    try:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if sys.platform == "linux":  # in case the nursery itself is killed
+            ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        try:
+            agent = pickle.loads(recipe)()
+        except Exception as error:
+            problem = str(error) if isinstance(error, InputError) else f"site {name} can't start: {one_line(error)}"
+            os.write(report, problem.encode()[:4000])
+        else:
+            os.write(report, b"ready")
+            os.close(report)
+            agent.run()
+    except BaseException:
+        traceback.print_exc()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _Keeper(Connection(int(sys.argv[1])), int(sys.argv[2])).serve()

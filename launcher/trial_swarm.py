@@ -1,0 +1,143 @@
+"""Making a trial swarm from one table: what a group of sites would hold, if each had a part of it."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+import tomli_w
+from sklearn import ensemble
+from sklearn.cluster import KMeans
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import BayesianRidge, LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from peerfuse.agents.lineup import warn
+from peerfuse.agents.settings import SETTINGS_VERSION
+from peerfuse.errors import InputError
+from peerfuse.experts.rows import Array, label
+from peerfuse.experts.tables import Table
+from peerfuse.launcher.output import write_table
+
+MIN_ROWS_EACH, MAX_ROWS = 10, 200_000
+MOST_CLASSES = 20  # a whole-number target with more values than this is taken for a quantity
+
+
+def write_swarm_folder(
+    out: Path, target: str, sites: dict[str, tuple[Any, Any, Any]], tables: dict[str, pd.DataFrame]
+) -> None:
+    """`sites` maps a name to a model, and its training rows and holdout if there are any."""
+    agents: dict[str, dict[str, str]] = {}
+    for name, (model, train, holdout) in sites.items():
+        (out / name).mkdir(parents=True)
+        joblib.dump(model, out / name / "model.joblib")
+        agents[name] = {"model": f"{name}/model.joblib"}
+        for kind, frame in (("train", train), ("holdout", holdout)):
+            if frame is not None:
+                write_table(frame, out / name / f"{kind}.csv")
+                agents[name][f"{kind}_data"] = f"{name}/{kind}.csv"
+    for name, frame in tables.items():
+        write_table(frame, out / f"{name}.csv")
+    (out / "swarm.toml").write_text(
+        tomli_w.dumps({"version": SETTINGS_VERSION, "target": target, "agents": agents}), "utf-8"
+    )
+
+
+def require_empty(out: Path) -> None:
+    if out.is_file() or (out.exists() and any(out.iterdir())):
+        raise InputError(f"{out} is not empty; choose another folder with -o")
+
+
+def split_table(
+    table: Table, target: str, out: Path, sites: int, skewed: bool, task: str | None, seed: int
+) -> dict[str, Any]:
+    target = table.column(target)
+    frame = table.frame.dropna(subset=[target]).sample(frac=1, random_state=seed).head(MAX_ROWS)
+    frame = frame.astype({name: float if kind.kind in "fiub" else object for name, kind in frame.dtypes.items()})
+    y, numeric = frame[target], frame[target].dtype.kind == "f"
+    task = task or (
+        "regression" if numeric and (y.nunique() > MOST_CLASSES or (y % 1 != 0).any()) else "classification"
+    )
+    if task not in ("regression", "classification") or (task == "regression" and not numeric):
+        raise InputError(
+            f"--task is regression, for a target of numbers, or classification; {target} can't be used for {task}"
+        )
+    if task == "classification":
+        frame[target] = [label(value) for value in table.frame[target][frame.index]]
+        if not 2 <= y.nunique() <= len(y) / 4:
+            raise InputError(
+                f"{target} has {y.nunique():,} different values in {len(y):,} rows, so it is no class; check --target"
+            )
+    inputs = _inputs(frame.drop(columns=target))
+    cut = len(frame) // 8
+    asked, spare, owned = frame[: 2 * cut], frame[2 * cut : 3 * cut], frame[3 * cut :]
+    site_of = _assign(owned[inputs], owned[target], sites, skewed, task, seed)
+    made = {}
+    for index in range(sites):
+        own = owned[site_of == index]
+        train, holdout = own[: len(own) * 4 // 5], own[len(own) * 4 // 5 :]
+        if len(own) < MIN_ROWS_EACH or (task == "classification" and train[target].nunique() < 2):
+            raise InputError(
+                f"{table.source} has too few rows for {sites} sites: one would get {len(own)}; lower --sites"
+            )
+        with warnings.catch_warnings(action="ignore"):
+            model = make_pipeline(_encoder(train[inputs]), _family(task, index, seed)).fit(train[inputs], train[target])
+        made[f"site{index}"] = model, train, holdout
+    write_swarm_folder(out, target, made, {"rows": asked.drop(columns=target), "labelled": asked, "calibration": spare})
+    return {
+        "task": task,
+        "sites": {name: {"model": type(m[-1]).__name__, "rows": len(t)} for name, (m, t, _) in made.items()},
+    }
+
+
+def _inputs(frame: pd.DataFrame) -> list[str]:
+    ids = [
+        n
+        for n in frame
+        if n.startswith("Unnamed: ") or (frame[n].dtype == object and frame[n].nunique() > len(frame) / 2)
+    ]
+    if ids:
+        warn(f"the models leave out {', '.join(ids)}, where nearly every row has its own value")
+    if len(ids) == len(frame.columns):
+        raise InputError("the table has no column to predict from")
+    return [name for name in frame if name not in ids]
+
+
+def _encoder(x: pd.DataFrame) -> Any:
+    texts = [name for name in x if x[name].dtype == object]
+    numbers = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler())
+    words = OneHotEncoder(handle_unknown="infrequent_if_exist", max_categories=30, sparse_output=False)
+    return make_column_transformer((numbers, [name for name in x if name not in texts]), (words, texts))
+
+
+def _family(task: str, index: int, seed: int) -> Any:
+    if task == "regression":
+        forest, boosted = ensemble.RandomForestRegressor, ensemble.HistGradientBoostingRegressor
+        others = [KNeighborsRegressor(5, weights="distance"), BayesianRidge()]
+    else:
+        forest, boosted = ensemble.RandomForestClassifier, ensemble.HistGradientBoostingClassifier
+        others = [KNeighborsClassifier(5), LogisticRegression(max_iter=300)]
+    trees = [
+        forest(50, min_samples_leaf=2, random_state=seed),
+        boosted(max_iter=60, min_samples_leaf=5, early_stopping=False),
+    ]
+    return [*trees, *others][index % 4]
+
+
+def _assign(x: pd.DataFrame, y: pd.Series, sites: int, skewed: bool, task: str, seed: int) -> Array:
+    """Even: at random. Skewed: each site has its own region of the inputs, or mostly its own few classes."""
+    even, draws = np.arange(len(x)) % sites, np.random.default_rng(seed)
+    if not skewed or len(x) < sites * MIN_ROWS_EACH:
+        return even
+    if task == "regression":
+        ranks = x.apply(lambda column: pd.Series(pd.factorize(column, sort=True)[0]).rank(pct=True).to_numpy())
+        home = KMeans(sites, n_init=1, random_state=seed).fit_predict(ranks.to_numpy())
+    else:
+        order = np.argsort(pd.factorize(y, sort=True)[0], kind="stable").argsort()
+        home = (order * sites // len(x) + draws.integers(0, 2, len(x))) % sites
+    return np.where(np.arange(len(x)) < max(sites * MIN_ROWS_EACH, len(x) // 20), even, home)  # a few of all kinds each

@@ -1,0 +1,207 @@
+"""Agents as separate organisations run them: `peerfuse agent`, with keys and site files. All on loopback."""
+
+import json
+import random
+import signal
+import socket
+import subprocess
+import threading
+import time
+from dataclasses import replace
+
+import joblib
+import numpy as np
+import psutil
+import pytest
+import tomli_w
+import zmq
+from helpers import COMMAND, Gaussian, cli, free_port, product, some_rows, wait_for, with_test_modules
+
+import peerfuse
+from peerfuse.agents import messages
+from peerfuse.agents.connection import Connection
+from peerfuse.agents.keys import KeyPair
+from peerfuse.agents.roster import Peer
+from peerfuse.agents.settings import SwarmFile, read_settings
+from peerfuse.topology.membership import Record
+
+X = some_rows()
+
+
+class Organisations:
+    def __init__(self, folder):
+        self.folder, self.agents, self.models, self.running = folder, {}, {}, {}
+        self.asker = json.loads(cli("keygen", folder / "asker.key", "--json").stdout)["public_key"]
+
+    def enrol(self, name, listens=True):
+        (keys := KeyPair.generate()).write(self.folder / name / "secret.key")
+        self.agents[name] = {"public_key": keys.public} | ({"address": f"localhost:{free_port()}"} if listens else {})
+        self.set_model(name, Gaussian(len(self.agents)))
+        (self.folder / name / "site.toml").write_text('model = "model.joblib"\nsecret_key = "secret.key"')
+
+    def set_model(self, name, model):
+        self.models[name] = model
+        joblib.dump(model, self.folder / name / "model.joblib")
+
+    def publish(self, *names):
+        """Each organisation has its own copy of the swarm file."""
+        text = tomli_w.dumps(
+            {"quorum": 2, "peer_timeout": 4, "agents": self.agents, "askers": {"app": {"public_key": self.asker}}}
+        )
+        for name in (*names, "."):
+            (self.folder / name / "swarm.toml").write_text(text)
+            if name in self.running:
+                reloads = self.log(name).count("reloaded")
+                self.running[name].send_signal(signal.SIGHUP)
+                wait_for(lambda name=name, reloads=reloads: self.log(name).count("reloaded") > reloads)
+
+    def start(self, *names):
+        for name in names:
+            command = [*COMMAND, "agent", "swarm.toml", "--name", name, "--site", "site.toml", "--log-json"]
+            with (self.folder / name / "log").open("w") as log:
+                self.running[name] = subprocess.Popen(
+                    command, cwd=self.folder / name, env=with_test_modules(), stdout=subprocess.DEVNULL, stderr=log
+                )
+        wait_for(lambda: all("ready" in self.log(name) for name in names))
+
+    def log(self, name):
+        return (self.folder / name / "log").read_text()
+
+    def connect(self):
+        return peerfuse.connect(self.folder / "swarm.toml", key=self.folder / "asker.key")
+
+    def roster(self):
+        return read_settings(SwarmFile, self.folder / "swarm.toml").roster(self.folder)
+
+    def keys(self, name=None):
+        return KeyPair.read(self.folder / name / "secret.key" if name else self.folder / "asker.key")
+
+    def expect(self, *names, via=None):
+        with self.connect() as swarm:
+            wait_for(lambda: swarm.status(via)["up"] == sorted(names))
+            result = swarm.predict(X, "poe", via=via)
+        np.testing.assert_allclose(result.prediction, product([self.models[name] for name in names], X)[0], 1e-9)
+        return result
+
+
+@pytest.fixture(scope="module")
+def three(tmp_path_factory):
+    them = Organisations(tmp_path_factory.mktemp("organisations"))
+    them.enrol("north"), them.enrol("south"), them.enrol("field", listens=False)
+    them.publish("north", "south", "field")
+    try:
+        them.start("field", "south", "north")
+        yield them
+    finally:
+        for process in them.running.values():
+            process.terminate()
+        assert [process.wait(30) for process in them.running.values()] == [0] * len(them.running)
+
+
+def test_a_site_with_no_port_votes_and_sees_who_asked(three):
+    three.expect("north", "south", "field")
+    assert not [c for c in psutil.Process(three.running["field"].pid).net_connections() if c.status == "LISTEN"]
+    asked = [line for line in map(json.loads, three.log("field").splitlines()) if "asker" in line]
+    assert (asked[-1]["asker"], asked[-1]["job"], asked[-1]["rows"]) == ("app", "predict", 5)
+    assert (three.folder / "asker.key").stat().st_mode & 0o777 == 0o600
+    assert "exists" in cli("keygen", three.folder / "asker.key", code=2).stderr
+
+
+def test_a_deployed_agent_takes_no_faults(three):
+    with three.connect() as swarm, pytest.raises(peerfuse.InputError, match="--allow-faults"):
+        swarm.nan_model("north")
+
+
+def test_status_names_each_cause(three, monkeypatch):
+    def cause(roster, keys):
+        connection = Connection(roster, keys)
+        with pytest.raises(peerfuse.NoQuorum) as caught:
+            connection.ask("status", {}, via="north", only=True)
+        connection.close()
+        return caught.value.missing["north"]
+
+    def no_such_name(*args, **options):
+        raise socket.gaierror
+
+    roster, keys = three.roster(), three.keys()
+    north = roster.agents["north"]
+    assert "doesn't list ours" in cause(roster, KeyPair.generate())
+    assert "wrong key" in cause(replace(roster, agents={"north": Peer(north.address, keys.public)}), keys)
+    assert "refused" in cause(replace(roster, agents={"north": Peer(f"127.0.0.1:{free_port()}", north.key)}), keys)
+    assert "another swarm name" in cause(replace(roster, name="other"), keys)
+    monkeypatch.setattr("peerfuse.agents.link.PROTOCOL_VERSION", 2)
+    assert "protocol version 1, not 2" in cause(roster, keys)
+    monkeypatch.setattr(socket, "getaddrinfo", no_such_name)
+    assert "name lookup failed" in cause(roster, keys)
+
+
+def test_a_client_with_no_key_gets_nothing(three):
+    assert "--key" in cli("status", three.folder / "swarm.toml", code=2).stderr
+    with zmq.Context() as context, context.socket(zmq.DEALER) as plain:
+        plain.linger, monitor = 0, plain.get_monitor_socket(zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED)
+        plain.connect(f"tcp://{three.agents['north']['address']}")
+        assert zmq.utils.monitor.recv_monitor_message(monitor)["event"] == zmq.EVENT_DISCONNECTED
+        plain.disable_monitor(), monitor.close()
+
+
+def test_agent_messages_and_garbage_from_an_asker_change_nothing(three):
+    agent, draws = psutil.Process(three.running["north"].pid), random.Random(0)
+    connection = Connection(three.roster(), three.keys())
+    forged = messages.encode(messages.News([Record("south", 2**62, 1, (), {})]))
+
+    def flood(count):
+        for _ in range(count // 500):
+            connection.ask("status", {}, via="north", only=True)
+            asker, sockets = connection._idle[-1]
+            for _ in range(250):
+                asker._links["north"].send(draws.choice([forged, forged[:-9], draws.randbytes(60)]), time.monotonic())
+                asker.frames.append(("north", draws.randbytes(draws.choice([5, 200]))))
+            sockets.flush()
+        return agent.memory_info().rss
+
+    warm = flood(10_000)
+    assert flood(100_000) - warm < 5e6
+    connection.close()
+    three.expect("north", "south", "field", via="north")
+    assert "ignoring a message from app" in three.log("north")
+
+
+def test_a_model_is_swapped_under_load_and_a_bad_one_is_not(three):
+    three.expect("north", "south", "field")
+    old, stop, seen = product(three.models.values(), X)[0], threading.Event(), []
+
+    def keep_asking():
+        with three.connect() as swarm:
+            while not stop.is_set():
+                try:
+                    seen.append(swarm.predict(X, "poe").prediction)
+                except peerfuse.PeerfuseError as error:
+                    seen.append(error)
+
+    (asking := threading.Thread(target=keep_asking)).start()
+    try:
+        wait_for(lambda: seen)
+        (three.folder / "south/model.joblib").write_text("half a file")
+        three.running["south"].send_signal(signal.SIGHUP)
+        wait_for(lambda: "reload failed" in three.log("south"))
+        three.set_model("south", Gaussian(77))
+        three.publish("south")
+        new = product(three.models.values(), X)[0]
+        wait_for(lambda: np.allclose(seen[-1], new))
+    finally:
+        stop.set()
+        asking.join()
+    assert all(np.allclose(answer, old) or np.allclose(answer, new) for answer in seen)
+
+
+def test_a_site_joins_only_once_all_list_it_and_can_be_removed(three):
+    three.enrol("west")
+    three.publish("west", "north", "field")
+    three.start("west")
+    with three.connect() as swarm:
+        wait_for(lambda: "south doesn't list" in swarm.predict(X, via="north").missing.get("west", ""))
+    three.publish("south")
+    three.expect("north", "south", "field", "west", via="north")
+    del three.agents["west"]
+    three.publish("north", "south", "field")
+    assert not three.expect("north", "south", "field").missing

@@ -1,0 +1,190 @@
+"""The real protocol code on virtual time."""
+
+import logging
+import os
+
+import numpy as np
+import pytest
+
+from peerfuse.agents import attempt, trials
+from peerfuse.agents.faults import Faults
+from peerfuse.agents.link import HEADER, LAST_CHUNK
+from peerfuse.agents.messages import Start, Term, decode
+from peerfuse.agents.node import Node
+from peerfuse.experts.rows import Rows
+from peerfuse.fusion import masks
+from peerfuse.topology import summation
+
+X = np.array([-1.0, -2.5])
+JOB = {"rows": Rows.of(X[:, None]), "rule": "poe"}
+RUNS = 300 if os.environ.get("CI") else 100
+
+
+@pytest.fixture(autouse=True)
+def quiet(caplog):
+    caplog.set_level(logging.CRITICAL, "peerfuse")
+
+
+def started(count, **settings):
+    sim = trials.line_swarm(count, 0, **settings)
+    for name in sim.roster.agents:
+        sim.start(name)
+    sim.run(1.5)
+    return sim
+
+
+def voters(sim, **how):
+    return sorted(trials.check_answer(sim.ask("predict", JOB, **how), X, sim.roster))
+
+
+def overhear(sim, kind):
+    heard = []
+
+    def listen(sender, to, frame):
+        if HEADER.unpack_from(frame)[2] == LAST_CHUNK and isinstance(message := decode(frame[HEADER.size :]), kind):
+            heard.append((sender, to, message))
+
+    sim.on_frame = listen
+    return heard
+
+
+@pytest.mark.parametrize("first", range(0, RUNS, 50))
+def test_random_faults_give_no_wrong_answer_and_no_hang(first):
+    answers = 0
+    for seed in range(first, first + 50):
+        trial = trials.Trial(seed, 50)
+        trial.run()
+        answers += trial.answers
+    assert answers > 100
+
+
+def test_a_seed_replays_exactly():
+    first, second = trials.Trial(7, 50), trials.Trial(7, 50)
+    first.run(), second.run()
+    assert (first.story, first.sim.steps) == (second.story, second.sim.steps)
+
+
+def test_a_planted_double_count_is_caught(monkeypatch):
+    """Eq. 11 without its "other": a neighbour's own term is sent back to it."""
+    monkeypatch.setattr(summation, "message", lambda own, heard, to, add: add([own, *heard.values()]))
+    with pytest.raises(trials.Violation, match=r"seed \d+.*wrong answer"):
+        for seed in range(20):
+            trials.Trial(seed, 50).run()
+
+
+def test_a_planted_hang_is_caught(monkeypatch):
+    monkeypatch.setattr(Node, "_drop_broken", lambda self: self.mesh.broken.clear())
+    with pytest.raises(trials.Violation, match="out of time"):
+        for seed in range(100):
+            trials.Trial(seed, 20).run()
+
+
+@pytest.mark.parametrize("schedule", ["once", "rounds"])
+@pytest.mark.parametrize("topology", ["line", "star", "ring", {"kind": "random", "degree": 3, "seed": 2}], ids=str)
+def test_every_agent_ends_with_the_closed_form_and_the_report_is_true(topology, schedule, monkeypatch):
+    finished, resume = [], attempt.Attempt.resume
+    monkeypatch.setattr(attempt.Attempt, "resume", lambda self, *args: (resume(self, *args), finished.append(self))[0])
+    for count in (1, 2, 3, 7, 20):
+        sim = started(count, topology=topology)
+        assert len(voters(sim)) == count
+        sim.run(0.5)
+        finished.clear()
+        heard = overhear(sim, Term)
+        result = sim.ask("predict", JOB, schedule=schedule).result
+        sim.run(1)
+        totals = [part.result["total"] for part in set(finished) if not part.seat.opens]
+        assert len(totals) == count - 1
+        for precision, weighted in totals:
+            np.testing.assert_allclose([weighted / precision, precision**-0.5], [result["mean"], result["std"]], 1e-9)
+        report = result["report"]
+        assert (report["sums"], report["messages"], report["queries"]) == (1, len(heard), 2 * count)
+        assert report["bytes"] == sum(term.values.nbytes for _, _, term in heard) + X.nbytes * (count - 1)
+
+
+@pytest.mark.parametrize("fault", ["kill", "freeze"])
+def test_losing_any_one_agent_in_mid_job_costs_one_time_out_at_most(fault):
+    for victim in range(10):
+        sim, name = started(10), f"a{victim:03}"
+        voters(sim)
+        began = sim.now
+        sim.at(sim.now + 0.004, lambda sim=sim, name=name: getattr(sim, fault)(name))
+        assert set(sim.roster.agents) - set(voters(sim)) <= {name}
+        assert sim.now - began < (sim.roster.peer_timeout if fault == "freeze" else 0) + 1
+
+
+def test_one_way_loss_is_routed_around():
+    sim = started(10)
+    report = sim.ask("predict", JOB).result["report"]
+    parent, child = report["edges"][0]
+    sim.nodes[parent].inject(Faults(mute_to=(child,)))
+    assert len(voters(sim)) == 10
+
+
+def test_on_a_line_the_part_that_holds_a_quorum_answers():
+    sim = started(7, topology="line")
+    sim.kill("a002")
+    assert voters(sim) == ["a003", "a004", "a005", "a006"]
+    assert sim.ask("predict", JOB, via="a000").problem.kind == "quorum"
+
+
+def test_a_slow_model_is_not_dead_and_a_stuck_one_still_relays():
+    sim = started(5, topology="line", peer_timeout=1.0, model_timeout=10.0)
+    sim.model_seconds["a002"] = 8
+    assert len(voters(sim)) == 5
+    sim.model_seconds["a002"] = 1000
+    assert "model_timeout" in sim.ask("predict", JOB).result["notes"]["a002"]["failed"]
+    began = sim.now
+    assert voters(sim) == ["a000", "a001", "a003", "a004"] and sim.now - began < 1
+
+
+def test_a_job_ends_at_its_deadline():
+    sim = started(3, deadline=4.0)
+    sim.model_seconds["a001"] = 30
+    assert sim.ask("predict", JOB).problem.kind == "time"
+    sim.run(2)
+    assert not any(node.attempts for node in sim.nodes.values())
+
+
+def test_idle_traffic_and_links_do_not_grow_with_the_swarm():
+    for count in (10, 80):
+        sim = started(count)
+        sim.kill("a003")
+        sim.run(10)
+        frames = []
+        sim.on_frame = lambda *frame, frames=frames: frames.append(frame)
+        sim.run(10)
+        assert len(frames) / 10 / count < 6
+        assert max(len(node.mesh.links) for node in sim.nodes.values()) <= 8
+
+
+def test_what_a_leaf_sends_under_masks_is_noise_and_never_the_same_twice():
+    sim = started(4, topology="line", masked=True)
+    voters(sim)
+    x = np.linspace(-9, -1, 400)
+    job, sent = {"rows": Rows.of(x[:, None]), "rule": "poe"}, []
+    for restart in (False, False, True):
+        for name in list(sim.nodes) if restart else ():
+            sim.kill(name)
+            sim.start(name, clock_error=-sim.now)  # the same epochs and attempt numbers as in the first run
+        sim.run(1.5)
+        heard = overhear(sim, Term)
+        trials.check_answer(sim.ask("predict", job), x, sim.roster)
+        sent.append([term.values for sender, _, term in heard if sender == "a000"][-1])
+    truth = trials.LineExpert(0).predict(x[:, None])[0]
+    for digits in sent:
+        assert abs(np.corrcoef(masks.decode(digits)[1], truth)[0, 1]) < 0.2
+        assert abs(np.unpackbits(digits.view(np.uint8)).mean() - 0.5) < 0.01
+    assert not (sent[0] == sent[1]).any() and not (sent[0] == sent[2]).any()
+
+
+def test_a_replayed_attempt_is_refused():
+    sim = started(3, topology="line", masked=True)
+    heard = overhear(sim, Start)
+    voters(sim)
+    sim.run(0.5)
+    sender, to, start = heard[-1]
+    terms = overhear(sim, Term)
+    sim.nodes[sender].mesh.send(to, attempt.pack([3, *start]), sim.now)
+    sim.settle(sender)
+    sim.run(1)
+    assert not terms and len(voters(sim)) == 3

@@ -1,0 +1,119 @@
+import contextlib
+import itertools
+import logging
+import random
+import struct
+from fractions import Fraction
+
+import msgpack
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from test_simulation import overhear, started, voters
+
+from peerfuse import InputError
+from peerfuse.agents import link, messages, wire
+from peerfuse.agents.keys import KeyPair, key_bytes
+from peerfuse.fusion import masks
+
+PLAIN = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**63), 2**63)
+    | st.floats()
+    | st.text(max_size=5)
+    | st.binary(max_size=5),
+    lambda inner: st.lists(inner, max_size=6) | st.dictionaries(st.text(max_size=5), inner, max_size=3),
+)
+
+
+@given(arrays.arrays(st.sampled_from(list(wire.DTYPES.values())), arrays.array_shapes(min_dims=0, min_side=0)))
+def test_arrays_come_back_as_they_were(array):
+    back = wire.unpack(wire.pack({"a": [array.T, array]}))["a"][0]
+    assert (back.dtype, back.shape, back.tobytes()) == (array.dtype, array.T.shape, array.T.tobytes())
+
+
+@settings(max_examples=400)
+@given(
+    st.binary()
+    | st.builds(lambda kind, fields: wire.pack([kind, *fields]), st.integers(0, 7), st.lists(PLAIN, max_size=6))
+)
+def test_the_decoder_gives_a_message_or_a_wire_error(data):
+    with contextlib.suppress(wire.WireError):
+        assert isinstance(messages.decode(data), messages.KINDS)
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        b"\x91" * 17 + b"\x90",
+        b"\x91" * 100_000,
+        b"\xdd\xff\xff\xff\xff",
+        msgpack.packb(msgpack.ExtType(1, msgpack.packb(["|O", [1], 0]))),
+        msgpack.packb(msgpack.ExtType(1, msgpack.packb(["<f8", [1 << 40], 0]))),
+        msgpack.packb(msgpack.ExtType(1, msgpack.packb(["<f8", [-1], 0]))),
+        bytes(wire.MAX_HEAD + 1),
+    ],
+    ids=range(7),
+)
+def test_input_past_a_limit_is_refused(head):
+    with pytest.raises(wire.WireError):
+        wire.unpack(struct.pack("<Q", len(head)) + head + bytes(16))
+
+
+def test_damaged_copies_of_real_messages_leave_the_swarm_answering(caplog):
+    caplog.set_level(logging.CRITICAL, "peerfuse")
+    sim, draws = started(3, topology="line"), random.Random(0)
+    heard = overhear(sim, (messages.Start, messages.Term))
+    voters(sim)
+    samples, sim.on_frame = [messages.encode(message) for _, _, message in heard], lambda *_: None
+    for _ in range(4000):
+        data = bytearray(draws.choice(samples))
+        for _ in range(draws.randint(1, 3)):
+            data[draws.randrange(len(data))] = draws.randrange(256)
+        sim.nodes["a002"].mesh.send("a001", bytes(data), sim.now)
+        sim.settle("a002")
+        sim.run(0.01)
+    assert len(voters(sim)) == 3
+
+
+@given(st.integers(0, 10_000))
+def test_a_link_delivers_in_order_and_once_whatever_the_frames_suffer(seed):
+    draws, flying, now = random.Random(seed), [], 0.0
+    ends = [
+        link.Link(bytes(8), itertools.count(1), 1e9, lambda f, to=1 - i: flying.append((to, f)), now) for i in (0, 1)
+    ]
+    wanted = [draws.randbytes(draws.choice([1, 50, link.CHUNK_BYTES, link.CHUNK_BYTES * 2 + 1])) for _ in range(5)]
+    unsent, got = list(wanted), []
+    while len(got) < len(wanted):
+        assert (now := now + 0.05) < 500
+        for end in ends:
+            end.tick(now)
+        if ends[0].up and unsent:
+            ends[0].send(unsent.pop(0), now)
+        arriving = [frame for frame in flying for _ in range(draws.choice([0, 1, 1, 2]))]
+        flying.clear()
+        for to, frame in draws.sample(arriving, len(arriving)):
+            got += ends[to].receive(frame, now)
+    assert got == wanted
+
+
+@given(arrays.arrays(float, (4, 3), elements=st.floats(-1e34, 1e34)))
+def test_masks_cancel_and_leave_the_exact_sum(terms):
+    keys = dict(zip("abcd", [KeyPair.generate() for _ in range(4)], strict=True))
+    hidden = []
+    for (name, own), values in zip(keys.items(), terms, strict=True):
+        secrets = {
+            n: masks.pair_secret(key_bytes(own.secret), key_bytes(k.public)) for n, k in keys.items() if n != name
+        }
+        hidden.append(masks.hide(values, name, secrets, b"once"))
+    exact = [float(sum(map(Fraction, column))) for column in terms.T]
+    np.testing.assert_allclose(masks.decode(masks.add(hidden)), exact, 1e-15, 2.0**-125)
+
+
+@pytest.mark.parametrize("value", [1e35, -1e35, np.inf, np.nan])
+def test_a_term_out_of_range_is_an_error_and_never_a_wrong_number(value):
+    with pytest.raises(InputError, match="masked sums"):
+        masks.encode(np.array([value]))

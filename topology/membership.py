@@ -1,0 +1,79 @@
+"""Who can be reached, from what each agent says about its own links.
+
+An agent writes only its own record, and every change floods the swarm. A link works when both of its ends
+list it. So a dead agent needs no verdict: its neighbours stop listing it, and it falls out of everyone's view.
+"""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+import networkx as nx
+
+
+class Record(NamedTuple):
+    name: str
+    version: int  # a later record replaces an earlier one
+    stamp: int  # random, and new for each run of the agent and each model that it loads
+    up: tuple[str, ...]
+    down: dict[str, str]  # neighbour -> why it can't be reached
+
+
+class Membership:
+    def __init__(self, own: Record) -> None:
+        self.name = own.name
+        self.records = {own.name: own}
+
+    @property
+    def own(self) -> Record:
+        return self.records[self.name]
+
+    def announce(self, stamp: int, up: tuple[str, ...], down: dict[str, str]) -> bool:
+        """Update the own record, and say whether that changed it."""
+        if (stamp, up, down) == self.own[2:]:
+            return False
+        self.records[self.name] = Record(self.name, self.own.version + 1, stamp, up, down)
+        return True
+
+    def merge(self, record: Record) -> bool:
+        """Take in a record, and say whether there is news of that agent to pass on."""
+        known = self.records.get(record.name)
+        if known is not None and (record.version < known.version or record == known):
+            return False
+        if record.name == self.name:  # from an earlier run, whose clock was ahead: outbid it
+            record = self.own._replace(version=record.version + 1)
+        elif known is not None and record.version == known.version:
+            return False
+        self.records[record.name] = record
+        return True
+
+    def reachable(self, without: Collection[str] = ()) -> set[str]:
+        found, edge = {self.name}, [self.name]
+        while edge:
+            for other in self._linked(edge.pop()):
+                if other not in found and other not in without:
+                    found.add(other)
+                    edge.append(other)
+        return found
+
+    def working_links(self, standing: nx.Graph, without: Collection[str] = ()) -> nx.Graph:
+        """The standing links that work, and just enough of the other open ones to join what those leave apart."""
+        members = self.reachable(without)
+        pairs = [(a, b) for a in sorted(members) for b in self._linked(a) if a < b and b in members]
+        graph, parts = nx.Graph(), nx.utils.UnionFind(members)
+        graph.add_nodes_from(members)
+        for a, b in sorted(pairs, key=lambda pair: not standing.has_edge(*pair)):
+            if standing.has_edge(a, b) or parts[a] != parts[b]:
+                graph.add_edge(a, b)
+                parts.union(a, b)
+        return graph
+
+    def why_missing(self, names: Iterable[str], members: Collection[str]) -> dict[str, str]:
+        """For each name outside `members`, what a member found when it tried to reach it."""
+        found: dict[str, str] = {}
+        for witness in [*sorted(members), self.name]:
+            found.update(self.records[witness].down)
+        return {name: found.get(name, "no working link reaches it") for name in names if name not in members}
+
+    def _linked(self, name: str) -> list[str]:
+        records = self.records
+        return [other for other in records[name].up if other in records and name in records[other].up]
