@@ -1,6 +1,7 @@
 """Whether this agent joins an attempt, and on what terms."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -52,8 +53,9 @@ def read_facts(data: bytes) -> Facts | None:
 
 
 class Admission:
-    def __init__(self, name: str, roster: Roster, secret_key: str) -> None:
+    def __init__(self, name: str, roster: Roster, secret_key: str, restamp: Callable[[], None]) -> None:
         self.name, self.roster, self._secret_key = name, roster, secret_key
+        self._restamp = restamp
         self._latest: dict[str, AttemptId] = {}
         self._checked: tuple[Plan, Roster] | None = None
         self._secrets: dict[str, bytes] = {}  # by the other's public key
@@ -65,16 +67,21 @@ class Admission:
                 if name not in self.roster.agents or self.roster.agents[name].key != key:
                     return Problem("stranger", f"site {self.name} doesn't list its key", {name: ""})
             self._checked = plan, self.roster
-        # With a stamp that is new for each run, and attempts that only count up, no mask is ever used twice.
         opener = start.attempt[0]
-        if plan.members[self.name][1] != stamp or start.attempt <= self._latest.get(opener, ("", 0, 0)):
+        if plan.members[self.name][1] != stamp:
             return Problem("retry", f"site {self.name} has restarted or reloaded since the attempt was planned", {})
-        self._latest[opener] = start.attempt
+        # Masks depend on the stamps and the attempt. Attempts only count up under one stamp, so none comes twice.
+        if start.ask.masked:
+            if start.attempt <= self._latest.get(opener, ("", 0, 0)):
+                self._latest.clear()
+                self._restamp()
+                return Problem("retry", f"site {self.name} has seen a later attempt already", {})
+            self._latest[opener] = start.attempt
         if self.roster.masked and not start.ask.masked:
             return Problem("input", f"site {self.name} has masked = true, but the swarm file of {opener} doesn't", {})
         return None
 
-    def secrets(self, plan: Plan) -> dict[str, bytes]:
+    def _pair_secrets(self, plan: Plan) -> dict[str, bytes]:
         """What this agent shares with each other member, for masks."""
         keys = {name: key for name, (key, _) in plan.members.items() if name != self.name}
         for key in keys.values():
@@ -111,7 +118,10 @@ class Admission:
                     extra={"fields": fields},
                 )
         seat = Seat(site, plan.tree.members, start.attempt[0], start.quorum, ask.masked, refusal)
-        return seat, kind.method(seat, read_facts(start.facts), options)
+        method = kind.method(seat, read_facts(start.facts), options)
+        if ask.masked:
+            method = masks.masked(method, self.name, self._pair_secrets(plan), pack([start.attempt, start.plan]))
+        return seat, method
 
     def _within_rate(self, rows: int, limit: int | None, now: float) -> bool:
         if limit is None:

@@ -1,13 +1,13 @@
 """One agent's part in one attempt: it runs the method, and turns its steps into messages along the tree."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from peerfuse.agents.messages import Letter, Message, Start, Term
-from peerfuse.agents.wire import WireError, pack
+from peerfuse.agents.wire import WireError
 from peerfuse.experts.rows import Array
 from peerfuse.fusion import masks
 from peerfuse.fusion.steps import Compute, Method, Query, Receive, Seat, Send, Step, Sum, Total
@@ -54,7 +54,6 @@ class Attempt:
         tree: Tree,
         seat: Seat,
         method: Method[dict[str, Any]],
-        secrets: Mapping[str, bytes] | None,
         at_step: Callable[[int], None],
     ) -> None:
         self.start, self.tree, self.seat = start, tree, seat
@@ -64,7 +63,7 @@ class Attempt:
         self.result: dict[str, Any] | None = None
         self.sums = self.queries = self.term_bytes = 0
         self.rounds = tree.diameter if start.ask.schedule == "rounds" else None
-        self._method, self._secrets, self._at_step = method, secrets, at_step
+        self._method, self._at_step = method, at_step
         self._sums: dict[int, TreeSum[Partial]] = {}
         self._own: Partial | None = None  # set while a sum is under way
         self._awaited: str | None = None  # set while a letter is waited for
@@ -95,9 +94,6 @@ class Attempt:
         if isinstance(step, Sum):
             self._at_step(self.sums + 1)
             values = step.values
-            if values is not None and self._secrets is not None:
-                occasion = pack([self.start.attempt, self.start.plan, self.sums])
-                values = masks.hide(values, self.seat.name, self._secrets, occasion)
             self.term_bytes += 0 if values is None else values.nbytes
             self._own = Partial(values, {} if step.note is None else {self.seat.name: step.note}, self.seat.queries)
             return self._advance_sum()
@@ -127,7 +123,7 @@ class Attempt:
         del self._sums[self.sums]
         self._own = None
         self.sums += 1
-        return (Total(values if values is None or self._secrets is None else masks.decode(values), notes),)
+        return (Total(values, notes),)
 
     def _route(self, letter: Letter) -> None:
         if letter.to not in self.tree.neighbours or letter.sender not in self.tree.neighbours:

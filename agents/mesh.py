@@ -127,9 +127,14 @@ class Mesh:
                 self._probe(before - self.members, RESCUERS, now)
         return self.members
 
+    def restamp(self, now: float) -> None:
+        """End every plan that names this agent, and all that was cached about it."""
+        self.stamp = self._draws.getrandbits(63)
+        self._announce(now)
+
     def adopt(self, roster: Roster, now: float) -> None:
-        """After a reload. The new stamp ends everything that was cached about this agent."""
-        before, self.roster, self.stamp = self.roster, roster, self._draws.getrandbits(63)
+        """After a reload."""
+        before, self.roster = self.roster, roster
         for peer in list(self.links):
             moved = roster.agents.get(peer) != before.agents[peer] or roster.name != before.name
             if moved or peer not in roster.allowed[self.name]:
@@ -141,7 +146,7 @@ class Mesh:
             self._news.pop(name, None)
         self._extra = {peer: now + PROBE_LIFE for peer in self.links if peer not in roster.standing[self.name]}
         self._open_standing(now)
-        self._announce(now)
+        self.restamp(now)
         self._repair_at = min(self._repair_at, now + REPAIR_EVERY)
         for peer in self.links:
             self.send(peer, encode(News([], wants_all=True)), now)

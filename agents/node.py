@@ -63,7 +63,7 @@ class Node:
         self._faults, self._allow_faults, self._healed = FrameFaults(draws), allow_faults, threading.Event()
         self._armed: FaultCommand | None = None
         self.mesh = Mesh(self.name, roster, self._epochs, draws, self._emit, now)
-        self._admission = Admission(self.name, roster, secret_key)
+        self._admission = Admission(self.name, roster, secret_key, lambda: self.mesh.restamp(self._now))
         self._opener = Opener(self.mesh, self._answer)
         self._askers: dict[str, Link] = {}
         self.attempts: dict[AttemptId, Attempt] = {}
@@ -250,7 +250,6 @@ class Node:
             if problem is None:
                 self._at_step(start.ask.kind, 0)
                 seat, method = self._admission.seat(start, plan, self._site, self._now)
-                secrets = self._admission.secrets(plan) if start.ask.masked else None
                 data = data or encode(start)
         except Exception as error:
             problem = Problem.of(error, self.name)
@@ -261,7 +260,7 @@ class Node:
         for name in around:
             if name != parent:
                 self.mesh.send(name, data, self._now)
-        attempt = Attempt(start, plan.tree, seat, method, secrets, partial(self._at_step, start.ask.kind))
+        attempt = Attempt(start, plan.tree, seat, method, partial(self._at_step, start.ask.kind))
         self.attempts[start.attempt] = attempt
         self._deadlines[start.attempt] = self._now + start.ask.seconds + 1
         self._run(attempt, attempt.resume)

@@ -157,7 +157,7 @@ class Opener:
     def _open(self, job: Job, now: float) -> Start | None:
         mesh, ask = self._mesh, job.ask
         plan, packed, job.lineup, missing = self.plan(now)
-        lenient = not JOBS[ask.kind].needs_quorum or ask.options.get("anyone") is True
+        lenient = not JOBS[ask.kind].needs_quorum
         quorum = 1 if lenient else mesh.roster.quorum
         short = len(plan.members) < quorum
         if missing:  # someone who was only cut off may be a moment from being back

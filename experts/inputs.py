@@ -77,4 +77,4 @@ def _respell(words: Array, known: Sequence[str]) -> Array:
     for word in known:
         fits.setdefault(loosely(word).lstrip("0"), []).append(word)
     better = {word: fit[0] for word in strange if len(fit := fits.get(loosely(word).lstrip("0"), [])) == 1}
-    return np.take(np.array([*(better.get(word, word) for word in found), np.nan], dtype=object), codes)
+    return np.asarray(np.array([*(better.get(word, word) for word in found), np.nan], dtype=object)[codes])

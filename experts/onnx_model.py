@@ -22,7 +22,7 @@ def require_onnx() -> tuple[Any, Any]:
 
 
 class OnnxModel:
-    """Takes one tensor of all the columns, or an input for each column. Has `classes_` if it classifies."""
+    """Takes one tensor of all the columns, or an input for each column. Has `predict_proba` if it classifies."""
 
     def __init__(self, data: bytes) -> None:
         onnx, runtime = require_onnx()
@@ -38,7 +38,7 @@ class OnnxModel:
         elif all(isinstance(size, int) for size in self._inputs[0].shape[1:]):
             self.n_features_in_ = int(np.prod(self._inputs[0].shape[1:]))
         if (classes := self._classes(onnx.load_from_string(data))) is not None:
-            self.classes_ = classes
+            self.classes_, self.predict_proba = classes, self._probabilities
 
     def _classes(self, model: Any) -> list[Any] | None:
         if listed := self._session.get_modelmeta().custom_metadata_map.get("classes"):
@@ -65,7 +65,7 @@ class OnnxModel:
             return np.ravel(mean), np.ravel(std)
         return np.ravel(outputs[0])
 
-    def predict_proba(self, rows: Any) -> Array:
+    def _probabilities(self, rows: Any) -> Array:
         scores = self._run(rows)[-1]
         if isinstance(scores, list):  # ZipMap: a dictionary for each row
             scores = [[row[name] for name in self.classes_] for row in scores]

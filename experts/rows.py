@@ -102,7 +102,7 @@ class Rows:
         if name in self.texts:
             return self._decode(name, np.array(self.texts[name], dtype=object))
         codes, found = pd.factorize(self.numbers(name))
-        return np.take(np.array([*map(label, found), np.nan], dtype=object), codes)
+        return np.asarray(np.array([*map(label, found), np.nan], dtype=object)[codes])
 
     def _decode(self, name: str, table: Array) -> Array:
         codes = np.nan_to_num(self.values[:, self._position[name]], nan=-1).astype(np.intp)

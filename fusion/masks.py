@@ -5,7 +5,9 @@ A real number is an integer modulo 2^256 in units of 2^-128, held as eight 32-bi
 """
 
 import hashlib
+import itertools
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -13,9 +15,11 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from peerfuse.errors import InputError
 from peerfuse.experts.rows import Array
+from peerfuse.fusion.steps import Compute, Method, Sum, T, Total
 
 DIGITS, FRACTION_BITS = 8, 128
 LARGEST = 2.0**115  # so that 4,096 terms can't overflow
+HEAVY = 1 << 17  # numbers times partners, above which masking would hold up the agent's loop
 SMALLEST_WEIGHT = 2.0**-88  # a total weight above this is right to 12 digits
 
 
@@ -71,3 +75,23 @@ def hide(values: Array, name: str, secrets: Mapping[str, bytes], occasion: bytes
         Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor().update_into(zeros, stream)
         (np.add if name < other else np.subtract)(digits, mask, out=digits)
     return carry(digits)
+
+
+def masked(method: Method[T], name: str, secrets: Mapping[str, bytes], attempt: bytes) -> Method[T]:
+    """The same method, with the values of its sums hidden on the way out and its totals read on the way in."""
+    counter, resume = itertools.count(), partial(method.send, None)
+    while True:
+        try:
+            step = resume()
+        except StopIteration as stop:
+            return stop.value  # type: ignore[no-any-return]
+        if isinstance(step, Sum) and step.values is not None:
+            hidden = partial(hide, step.values, name, secrets, attempt + next(counter).to_bytes(8))
+            digits = (yield Compute(hidden)) if step.values.size * len(secrets) > HEAVY else hidden()
+            total: Total = yield Sum(digits, step.note)
+            resume = partial(method.send, Total(decode(total.values), total.notes))
+        else:
+            try:
+                resume = partial(method.send, (yield step))
+            except Exception as error:
+                resume = partial(method.throw, error)

@@ -74,7 +74,7 @@ def survey(me: Seat, job: SurveyJob) -> Method[dict[str, Any]]:
     profiles = {name: Profile(**note) for name, note in notes.items()}
     voters = {name: p for name, p in profiles.items() if p.kind != "untrained" and "predict" in p.allow} or profiles
     classes, warnings = match_classes(profiles, job.classes)
-    holders = {name: p for name, p in voters.items() if p.has_train}
+    holders = {name: p for name, p in profiles.items() if p.has_train and {"predict", "distill", "train"} & {*p.allow}}
     columns = _shared_columns(list(holders.values()))
     no_support = ""
     if lacking := [name for name in voters if name not in holders]:

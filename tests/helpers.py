@@ -28,7 +28,7 @@ class Gaussian:
         self.slope, self.offset, self.spread = np.random.default_rng(number).uniform([-2, -3, 0.5], [2, 3, 2]) * unit
 
     def predict(self, rows, return_std=False):
-        x = np.asarray(rows, float)[:, 0]
+        x = np.asarray(rows)[:, 0].astype(float)
         mean = self.slope * x + self.offset
         return (mean, self.spread * (1 + x**2 / 10)) if return_std else mean
 

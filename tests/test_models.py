@@ -123,7 +123,7 @@ def test_a_bare_array_model_warns_that_the_order_is_assumed_and_text_is_never_re
     with LocalSwarm({"bare": model, "named": Site(model, holdout_data=DATA)}, target="y", quorum=1) as swarm:
         with pytest.warns(PeerfuseWarning) as caught:
             result = swarm.predict(X.astype({"a": object}).replace({X.a[1]: "twelve"}))
-        assert sum("order" in str(warning.message) for warning in caught) == 2
+        assert sum("order" in text for text in {str(warning.message) for warning in caught}) == 2
         assert result.voters[:3].tolist() == [2, 0, 2]
         with pytest.raises(InputError, match="site named needs the column 'b'"):
             swarm.predict(X[["a", "c"]])

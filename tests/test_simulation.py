@@ -9,7 +9,7 @@ import pytest
 from peerfuse.agents import attempt, trials
 from peerfuse.agents.faults import Faults
 from peerfuse.agents.link import HEADER, LAST_CHUNK
-from peerfuse.agents.messages import Start, Term, decode
+from peerfuse.agents.messages import Start, Term, decode, encode
 from peerfuse.agents.node import Node
 from peerfuse.experts.rows import Rows
 from peerfuse.fusion import masks
@@ -184,7 +184,7 @@ def test_a_replayed_attempt_is_refused():
     sim.run(0.5)
     sender, to, start = heard[-1]
     terms = overhear(sim, Term)
-    sim.nodes[sender].mesh.send(to, attempt.pack([3, *start]), sim.now)
+    sim.nodes[sender].mesh.send(to, encode(start), sim.now)
     sim.settle(sender)
     sim.run(1)
     assert not terms and len(voters(sim)) == 3

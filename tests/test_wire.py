@@ -88,7 +88,8 @@ def test_a_link_delivers_in_order_and_once_whatever_the_frames_suffer(seed):
     wanted = [draws.randbytes(draws.choice([1, 50, link.CHUNK_BYTES, link.CHUNK_BYTES * 2 + 1])) for _ in range(5)]
     unsent, got = list(wanted), []
     while len(got) < len(wanted):
-        assert (now := now + 0.05) < 500
+        now += 0.05
+        assert now < 500
         for end in ends:
             end.tick(now)
         if ends[0].up and unsent:
