@@ -16,6 +16,16 @@ check: .venv/installed-dev links
 	$(BIN)/mypy
 	PYTHONPATH=.links $(BIN)/lint-imports --no-cache --no-logo
 
+# Flower pins other versions of our dependencies, so it gets an environment of its own.
+bench: .venv/installed-dev .venv-flower/installed
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+	$(BIN)/python benchmarks/faults.py
+
+.venv-flower/installed:
+	$(PYTHON) -m venv .venv-flower
+	.venv-flower/bin/pip install --quiet "flwr==1.42.*" "$$($(BIN)/pip freeze | grep ^scikit-learn=)"
+	touch $@
+
 # Type checkers can't follow the package-dir mapping, so give them the package as it is installed.
 links:
 	@rm -rf .links && mkdir -p .links/peerfuse
@@ -32,4 +42,4 @@ links:
 	touch $@
 
 clean:
-	rm -rf .venv .links .cache build dist *.egg-info
+	rm -rf .venv .venv-flower .links .cache build dist *.egg-info

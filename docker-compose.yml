@@ -77,6 +77,10 @@ services:
       disable: true
     volumes: ["swarm:/swarm:ro", "asker:/asker:ro"]
 
+networks:
+  default:
+    internal: true
+
 volumes:
   swarm:
   asker:

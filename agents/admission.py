@@ -99,7 +99,7 @@ class Admission:
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"bad option {'.'.join(map(str, first['loc']))[:60]}: {first['msg']}") from None
-        rows, refusal = len(getattr(options, "rows", ())), None
+        rows, refusal = len(getattr(options, "rows", None) or ()), None
         if kind.permission:
             if kind.permission not in site.allow:
                 refusal = f"it doesn't allow {kind.permission}"

@@ -11,6 +11,7 @@ import pandas as pd
 
 from peerfuse.experts.rows import Array, typed_labels
 from peerfuse.fusion.robust import NAMED
+from peerfuse.fusion.rules import Fused
 from peerfuse.topology.tree import Tree
 
 
@@ -61,10 +62,7 @@ class Result:
         names = np.array(list(dict.fromkeys(name for listed in lists for name in listed)))
         parts = [b["proba"] @ (np.array(b["report"]["classes"])[:, None] == names) for b in self._batches]
         self.proba, self.classes = np.concatenate(parts), typed_labels(names.tolist())
-        best, unanswered = self.proba.argmax(axis=1), np.isnan(self.proba[:, 0])
-        self.prediction = self.classes[best]
-        if unanswered.any():
-            self.prediction = np.where(unanswered, np.array(None), self.prediction.astype(object))
+        self.prediction = best_labels(self.proba, self.classes)
         if threshold is not None:
             inside = (1 - self.proba <= threshold) | (self.proba == self.proba.max(axis=1, keepdims=True))
             self.label_sets = [tuple(self.classes[row].tolist()) for row in inside]
@@ -154,11 +152,7 @@ class Result:
 
     def to_frame(self) -> pd.DataFrame:
         """The table that `peerfuse predict` writes."""
-        columns: dict[str, Any] = {"prediction": self.prediction}
-        if self.proba is None or self.classes is None:
-            columns |= {"std": self.std, "lower": self.lower, "upper": self.upper}
-        else:
-            columns |= {f"p_{name}": column for name, column in zip(self.classes, self.proba.T, strict=True)}
+        columns = prediction_columns(Fused(self.prediction, self.std, self.proba, self.lower, self.upper), self.classes)
         if self.label_sets is not None:
             columns["label_set"] = ["|".join(map(str, labels)) for labels in self.label_sets]
         return pd.DataFrame(columns | {"voters": self.voters, "status": self.status})
@@ -166,3 +160,16 @@ class Result:
 
 def _members(report: dict[str, Any]) -> list[str]:
     return [report["root"], *(child for _, child in report["edges"])]
+
+
+def best_labels(proba: Array, classes: Array) -> Array:
+    """None for a row with no prediction."""
+    best, unanswered = classes[proba.argmax(axis=1)], np.isnan(proba[:, 0])
+    return np.asarray(np.where(unanswered, np.array(None), best.astype(object)) if unanswered.any() else best)
+
+
+def prediction_columns(said: Fused, classes: Array | None) -> dict[str, Any]:
+    if said.proba is None or classes is None:
+        return {"prediction": said.mean, "std": said.std, "lower": said.lower, "upper": said.upper}
+    each = {f"p_{name}": column for name, column in zip(classes, said.proba.T, strict=True)}
+    return {"prediction": best_labels(said.proba, classes), **each}

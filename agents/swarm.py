@@ -1,8 +1,9 @@
 """A running swarm, as an asker sees it."""
 
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import TYPE_CHECKING, Any, Self, cast, get_args
 
+from peerfuse.agents import coalition
 from peerfuse.agents.batches import Batches, Progress
 from peerfuse.agents.connection import Connection
 from peerfuse.agents.fault_control import FaultControl
@@ -10,13 +11,22 @@ from peerfuse.agents.keys import KeyPair
 from peerfuse.agents.lineup import Lineup, warn
 from peerfuse.agents.result import Result
 from peerfuse.agents.roster import Roster
+from peerfuse.agents.settings import check_settings
 from peerfuse.errors import InputError
 from peerfuse.experts.rows import Rows
+from peerfuse.experts.site import Labelled
 from peerfuse.experts.tables import Table
+from peerfuse.fusion import distill
+from peerfuse.fusion import surrogate as surrogates
 from peerfuse.fusion.calibration import Calibration
+from peerfuse.fusion.model_file import Stored
 from peerfuse.fusion.predict import MAX_ITERATIONS, Solver, cells_per_row
 from peerfuse.fusion.rules import Rule
+from peerfuse.fusion.training import Recipe
 from peerfuse.topology.summation import Schedule
+
+if TYPE_CHECKING:
+    from peerfuse.agents.estimator import FusedModel
 
 
 def check_choice(what: str, value: Any, choices: Any) -> None:
@@ -81,6 +91,80 @@ class Swarm(FaultControl):
         if learned:
             _warn_if_outdated(learned, self._batches.lineup(), result)
         return result
+
+    def distill(
+        self,
+        probes: Any = None,
+        *,
+        surrogate: str = "kernel",
+        solver: str = "auto",
+        use_labels: bool = False,
+        rule: str | None = None,
+        iterations: int = 60,
+        schedule: str | None = None,
+        seed: int = 0,
+        via: str | None = None,
+    ) -> "FusedModel":
+        """One model that imitates the swarm on `probes`, or else on the sites' own training inputs."""
+        schedule = schedule or ("rounds" if solver == "colbi" else "once")
+        check_choice("surrogate", surrogate, surrogates.Kind)
+        check_choice("solver", solver, distill.Solver)
+        check_choice("rule", rule or "auto", Rule)
+        check_choice("schedule", schedule, Schedule)
+        options = {
+            "surrogate": surrogate,
+            "solver": solver,
+            "use_labels": use_labels,
+            "rule": rule or self._roster.rule,
+        }
+        options |= {"iterations": iterations, "seed": seed}
+        lineup = self._batches.lineup(via, fresh=True)
+        lineup.require_fitted()
+        if probes is not None:
+            rows, select = self._prepare(probes, via)
+            options["rows"] = select(lineup, Labelled(rows, None).thinned(distill.MAX_ROWS).rows)
+        masked = self._local and solver == "auto" and (probes is None or use_labels)
+        answer = self._connection.ask("distill", options, schedule=cast(Schedule, schedule), masked=masked, via=via)
+        return self._model(answer)
+
+    def ensemble(self, server: str | None = None) -> "FusedModel":
+        """The sites' models, weighted. With `server`, whoever is connected joins the ensemble that it keeps."""
+        return self._model(self._connection.ask("visit" if server else "ensemble", {}, via=server, only=bool(server)))
+
+    def train(
+        self,
+        scheme: str = "ring",
+        *,
+        epochs: int = 1,
+        iterations: int = 9,
+        batch_size: int = 32,
+        learning_rate: float = 0.002,
+        server: str | None = None,
+        checkpoint: str | Path | None = None,
+        seed: int = 0,
+        progress: Progress | None = None,
+    ) -> "FusedModel":
+        """One model, trained on every site's rows round a `ring`, or by `weighted` or `average` fusion."""
+        from peerfuse.agents.estimator import as_estimator
+
+        self._names([server] if server else [])
+        settings = {"scheme": scheme, "epochs": epochs, "iterations": iterations, "batch_size": batch_size}
+        recipe = check_settings(
+            Recipe, settings | {"learning_rate": learning_rate, "server": server, "seed": seed}, "train"
+        )
+        return as_estimator(
+            coalition.train(self._connection, recipe, Path(checkpoint) if checkpoint else None, progress)
+        )
+
+    def _model(self, answer: dict[str, Any]) -> "FusedModel":
+        from peerfuse.agents.estimator import as_estimator
+
+        stored, report = Stored(**answer["model"]), answer["report"]
+        absent = report["missing"] | stored.info.missing
+        missing = {name: why for name, why in sorted(absent.items()) if name not in stored.info.contributors}
+        members = sorted([report["root"], *(child for _, child in report["edges"])])
+        trace = {name: answer["trace"][..., slot] for slot, name in enumerate(members)} if "trace" in answer else None
+        return as_estimator(stored.described(missing=missing, target=self._roster.target), trace)
 
     def status(self, via: str | None = None) -> dict[str, Any]:
         """One agent's view: who is `up`, who is `missing` and why, and the `tree` that a job would use."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from peerfuse.errors import InputError, NoQuorum, OutOfTime, PeerfuseError, PeerfuseWarning
 
 if TYPE_CHECKING:
+    from peerfuse.agents.estimator import load
     from peerfuse.agents.result import Result
     from peerfuse.experts.site import Site
     from peerfuse.experts.trial import check_expert
@@ -28,6 +29,7 @@ __all__ = [
     "check_expert",
     "connect",
     "connect_async",
+    "load",
 ]
 
 # Imported on first use, so that `--help` needs no numpy.
@@ -38,6 +40,7 @@ _HOMES = {
     "check_expert": "experts.trial",
     "connect": "launcher.connecting",
     "connect_async": "launcher.connecting",
+    "load": "agents.estimator",
 }
 
 

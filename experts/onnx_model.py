@@ -51,10 +51,10 @@ class OnnxModel:
         return list(range(width)) if isinstance(width, int) and width > 1 else None
 
     def _run(self, rows: Any) -> list[Any]:
-        if len(self._inputs) == 1:
+        if len(self._inputs) == 1:  # or else the columns come in the inputs' order
             parts = [np.asarray(rows)]
         else:
-            parts = [rows[entry.name].to_numpy() for entry in self._inputs]
+            parts = [rows.iloc[:, index].to_numpy() for index in range(rows.shape[1])]
         feed = {entry.name: _tensor(part, entry) for entry, part in zip(self._inputs, parts, strict=True)}
         return list(self._session.run(None, feed))
 

@@ -15,6 +15,7 @@ from peerfuse.experts.inputs import Form, Inputs
 from peerfuse.experts.loading import load_model
 from peerfuse.experts.rows import Array, Rows, label, match_names
 from peerfuse.experts.tables import read_table
+from peerfuse.experts.torch_model import TorchModel, is_bare_module
 from peerfuse.experts.trial import declared_kind, feature_names, try_out
 
 HARMLESS_JOBS = ("predict", "evaluate", "calibrate")  # they neither use a site's rows nor move its model
@@ -49,6 +50,14 @@ class Labelled:
     rows: Rows
     y: Array | None  # numbers, or the swarm's labels as strings; None if the table has no target
 
+    def take(self, index: Array) -> "Labelled":
+        return Labelled(self.rows.take(index), None if self.y is None else self.y[index])
+
+    def thinned(self, most: int) -> "Labelled":
+        """At most that many rows, and the same ones every time."""
+        count = len(self.rows)
+        return self if count <= most else self.take(np.random.default_rng(0).choice(count, most, replace=False))
+
 
 @dataclass(frozen=True)
 class LoadedSite:
@@ -62,7 +71,7 @@ class LoadedSite:
     fingerprint: str = ""
     warnings: tuple[str, ...] = ()
     rows_per_minute: int | None = None
-    state_dir: Path | None = None
+    state_dir: Path = Path()
     cache: dict[Any, Any] = field(default_factory=dict, compare=False)
 
 
@@ -77,15 +86,20 @@ def load_site(name: str, site: Site, target: str | None = None, folder: Path = P
 
 def _load(name: str, site: Site, target: str | None, folder: Path) -> LoadedSite:
     model, fingerprint = load_model(site.model, folder, site.trusted or ())
-    kind, warnings = declared_kind(model), list[str]()
     if unknown := set(site.allow or ()) - set(PERMISSIONS):
         raise InputError(f"allow has no job {min(unknown)!r}; choose from {', '.join(PERMISSIONS)}")
     own_names = feature_names(model) or (list(site.features) if site.features else None)
     tables = {key: _open(getattr(site, key), key, own_names, site, target, folder) for key in DATA_KEYS}
+    if is_bare_module(model):
+        columns = own_names or next((table[0].names for table in tables.values() if table), None)
+        model = TorchModel(model, len(columns) if columns else None)
+    kind, warnings = declared_kind(model), list[str]()
     inputs = _inputs(model, own_names, site, [table[0] for table in tables.values() if table], warnings)
     coding = {label(own): label(shared) for own, shared in (site.labels or {}).items()}
     classes = _classes(model, coding) if kind == "classifier" else ()
-    classifies = kind == "classifier" or (kind == "untrained" and not _is_regressor(model, tables["train_data"]))
+    classifies = kind == "classifier" or (
+        kind == "untrained" and model.__sklearn_tags__().estimator_type != "regressor"
+    )
     train, holdout = (_labelled(tables[key], key, inputs, coding if classifies else None) for key in DATA_KEYS)
     if holdout and holdout.y is None:
         raise InputError(f"holdout_data has no target column{f' {target!r}' if target else ''}; set `target` to it")
@@ -103,7 +117,7 @@ def _load(name: str, site: Site, target: str | None, folder: Path) -> LoadedSite
     loaded = LoadedSite(name, expert, allow, train, holdout, fingerprint=fingerprint or _behaviour(expert))
     if holdout and kind != "untrained":
         loaded = _measured(loaded, holdout, warnings)
-    state_dir = None if site.state_dir is None else folder / site.state_dir
+    state_dir = folder / (site.state_dir or "state")
     return replace(loaded, warnings=tuple(warnings), rows_per_minute=site.rows_per_minute, state_dir=state_dir)
 
 
@@ -209,13 +223,6 @@ def _labelled(table: Opened | None, key: str, inputs: Inputs, coding: dict[str, 
     return Labelled(rows.take(keep), values[keep])
 
 
-def _is_regressor(model: Any, train: Opened | None) -> bool:
-    if hasattr(model, "__sklearn_tags__"):
-        return bool(model.__sklearn_tags__().estimator_type == "regressor")
-    y = train[1] if train else None
-    return y is not None and y.dtype.kind == "f" and bool((y.dropna() % 1 != 0).any())
-
-
 def _classes(model: Any, coding: dict[str, str]) -> tuple[str, ...]:
     own = [label(value) for value in model.classes_]
     if coding and (unmapped := [name for name in own if name not in coding and name not in coding.values()]):
@@ -246,13 +253,11 @@ def _behaviour(expert: Expert) -> str:
 
 
 def _measured(site: LoadedSite, holdout: Labelled, warnings: list[str]) -> LoadedSite:
-    expert, targets = site.expert, holdout.y
-    assert targets is not None
-    if expert.kind == "density" and not hasattr(expert.model, "predict"):
+    expert, holdout = site.expert, holdout.thinned(HOLDOUT_ROWS)
+    if holdout.y is None or (expert.kind == "density" and not hasattr(expert.model, "predict")):
         return site
-    chosen = np.arange(0, len(targets), -(-len(targets) // HOLDOUT_ROWS))
-    vote = expert.vote(holdout.rows.take(chosen))
-    said, y = vote.values[vote.ok], targets[chosen][vote.ok]
+    vote = expert.vote(holdout.rows)
+    said, y = vote.values[vote.ok], holdout.y[vote.ok]
     if not len(y):
         raise ModelFailure(vote.why)
     if expert.kind == "classifier":

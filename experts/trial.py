@@ -11,6 +11,7 @@ from peerfuse.errors import InputError
 from peerfuse.experts.expert import Expert, Kind, ModelFailure
 from peerfuse.experts.inputs import Inputs
 from peerfuse.experts.rows import Rows, label
+from peerfuse.experts.torch_model import TorchModel, is_bare_module
 
 TRIAL_ROWS = 32
 
@@ -24,8 +25,6 @@ def feature_names(model: Any) -> list[str] | None:
 
 def declared_kind(model: Any) -> Kind:
     """What the model looks like. Only a real call tells a Gaussian from a point predictor for certain."""
-    if hasattr(model, "state_dict") and not hasattr(model, "predict") and not hasattr(model, "predict_proba"):
-        return "untrained"  # a bare PyTorch module: an architecture for `train`
     if hasattr(model, "__sklearn_tags__") and hasattr(model, "fit") and not _fitted(model):
         if hasattr(model, "partial_fit"):
             return "untrained"
@@ -95,6 +94,7 @@ def check_expert(model: Any, rows: Any) -> list[str]:
     if names and not table.named and len(names) == len(table.names):
         table = table.select(table.names, names)
     try:
+        model = TorchModel(model, len(table.names)) if is_bare_module(model) else model
         kind = declared_kind(model)
         classes = tuple(map(label, model.classes_)) if kind == "classifier" else ()
         bare = not names and hasattr(model, "n_features_in_")

@@ -159,7 +159,11 @@ def match_classes(profiles: dict[str, Profile], listed: tuple[str, ...] | None) 
     numeric = all(map(is_number, every))
     doubtful = numeric and len(codings) > 1 and every not in known.values()
     warning = "no site knows every class, so equal numbers are taken to be the same class; list `classes` to confirm"
-    return tuple(sorted(every, key=float) if numeric else sorted(every)), [warning] if doubtful else []
+    return ordered_classes(every), [warning] if doubtful else []
+
+
+def ordered_classes(labels: set[str]) -> tuple[str, ...]:
+    return tuple(sorted(labels, key=float) if all(map(is_number, labels)) else sorted(labels))
 
 
 def is_number(label: str) -> bool:

@@ -10,13 +10,14 @@ import typer
 
 import peerfuse
 from peerfuse.errors import PeerfuseError, PeerfuseWarning, one_line
-from peerfuse.launcher.commands import asking, running, trying
+from peerfuse.launcher.commands import asking, learning, running, trying
 from peerfuse.launcher.console import say
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 PANELS = {
     "Try it": (trying.demo, trying.split),
     "Ask a swarm": (asking.predict, asking.evaluate, asking.calibrate),
+    "Make one model": (learning.distill, learning.ensemble, learning.train),
     "Run a swarm": (running.up, running.agent, running.status, running.keygen, running.deploy),
     "Put it to the test": (trying.chaos, trying.simulate),
 }

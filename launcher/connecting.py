@@ -3,7 +3,7 @@
 import asyncio
 import os
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from peerfuse.agents.keys import KeyPair
 from peerfuse.agents.result import Result
@@ -11,6 +11,9 @@ from peerfuse.agents.settings import SwarmFile, read_settings
 from peerfuse.agents.swarm import Swarm
 from peerfuse.errors import InputError
 from peerfuse.launcher import registry
+
+if TYPE_CHECKING:
+    from peerfuse.agents.estimator import FusedModel
 
 
 def find_running(path: Path, key: str | Path | None) -> Swarm | None:
@@ -53,6 +56,15 @@ class AsyncSwarm:
 
     async def predict(self, rows: Any, rule: str | None = None, **options: Any) -> Result:
         return await asyncio.to_thread(self._swarm.predict, rows, rule, **options)
+
+    async def distill(self, probes: Any = None, **options: Any) -> "FusedModel":
+        return await asyncio.to_thread(self._swarm.distill, probes, **options)
+
+    async def ensemble(self, server: str | None = None) -> "FusedModel":
+        return await asyncio.to_thread(self._swarm.ensemble, server)
+
+    async def train(self, scheme: str = "ring", **options: Any) -> "FusedModel":
+        return await asyncio.to_thread(self._swarm.train, scheme, **options)
 
     async def status(self, via: str | None = None) -> dict[str, Any]:
         return await asyncio.to_thread(self._swarm.status, via)

@@ -83,3 +83,10 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
     finally:
         if bar.live.is_started:
             bar.stop()
+
+
+def working(label: str) -> contextlib.AbstractContextManager[Any]:
+    """For one long job whose progress the asker can't see."""
+    from rich.console import Console
+
+    return Console(stderr=True).status(label)

@@ -13,20 +13,14 @@ from peerfuse.experts.rows import Array
 from peerfuse.experts.tables import Table
 from peerfuse.fusion import rules
 from peerfuse.fusion.calibration import Calibration
+from peerfuse.fusion.model_file import Stored
 from peerfuse.fusion.predict import choose_rule
 from peerfuse.fusion.rules import Fused
-from peerfuse.launcher.labelled import Poll, poll_sites
+from peerfuse.fusion.scoring import gain, losses
+from peerfuse.launcher.labelled import Poll, poll_sites, split_target
 
 FUSION, AVERAGE = "fusion", "plain average"
-Z95 = 1.96
 BINS, MAX_CLASS_BINS = 10, 40
-
-
-def losses(said: Fused, y: Array) -> Array:
-    """Each row's squared error, or whether it is wrong; NaN where there is no prediction."""
-    if said.proba is None:
-        return np.asarray((said.mean - y) ** 2)
-    return np.where(np.isnan(said.proba[:, 0]), np.nan, said.proba.argmax(axis=1) != y)
 
 
 def score(said: Fused, y: Array, coverage: float) -> dict[str, Any]:
@@ -59,20 +53,6 @@ def score(said: Fused, y: Array, coverage: float) -> dict[str, Any]:
         "coverage": covered,
         "width": float(np.mean((upper - lower)[answered])),
     }
-
-
-def gain(ours: Array, theirs: Array, root: bool) -> list[float] | None:
-    """The share by which our error is lower, on the rows that both answer, and its 95% interval.
-
-    The interval is the delta method's, for the log of a ratio of paired means.
-    """
-    both = ~np.isnan(ours + theirs)
-    ours, theirs = ours[both], theirs[both]
-    if len(ours) < 2 or not ours.mean() or not theirs.mean():
-        return None
-    spread = np.std(ours / ours.mean() - theirs / theirs.mean(), ddof=1) / len(ours) ** 0.5
-    ratios = ours.mean() / theirs.mean() * np.exp(np.array([0, Z95, -Z95]) * spread)
-    return list(map(float, 1 - ratios ** (0.5 if root else 1)))
 
 
 def evaluate_swarm(
@@ -122,6 +102,41 @@ def evaluate_swarm(
         ]
         summary["fusion"] = score(fused, y, coverage) | {"coverage": float(np.mean(held))}
     return summary | {"verdict": _verdict(summary)}
+
+
+def evaluate_model(path: Path, table: Table, target: str | None, coverage: float) -> dict[str, Any]:
+    from peerfuse.agents.estimator import load
+
+    info = (model := load(path)).stored.info
+    table, y = split_target(table, target or info.target, set(info.columns), info.classes)
+    scores = score(model._answer(table.frame.drop(columns=list(table.spare))), y, coverage)
+    task, measure = ("classification", "error rate") if info.classes else ("regression", "RMSE")
+    verdict = (
+        f"The {info.kind} model of {len(info.contributors)} sites has an {measure} of {scores['error']:.4g} on "
+        "these rows."
+    )
+    summary = {
+        "task": task,
+        "rule": info.kind,
+        "rows": len(y),
+        "nominal_coverage": coverage,
+        "sites": {},
+        "missing": {},
+    }
+    return summary | {"fusion": scores, "verdict": verdict}
+
+
+def evaluate_at_sites(swarm: Swarm, stored: Stored) -> dict[str, Any]:
+    answer = swarm._connection.ask("score", {"model": stored.model_dump()})
+    missing = answer["report"]["missing"] | {
+        n: note["failed"] for n, note in answer["sites"].items() if "failed" in note
+    }
+    sites = {
+        n: note | {"tuned_it": n in stored.info.tuned_on} for n, note in answer["sites"].items() if n not in missing
+    }
+    if not sites:
+        raise InputError("no site could score the model; site {}: {}".format(*min(missing.items())))
+    return {"sites": sites, "missing": missing}
 
 
 def _vote_shares(poll: Poll, rule: str, weighting: rules.Weighting) -> dict[str, Any]:

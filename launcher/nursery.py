@@ -27,6 +27,8 @@ PRELOADED = (
     "peerfuse.agents.process",
     *(f"sklearn.{part}" for part in ("compose", "ensemble", "gaussian_process", "linear_model", "neural_network")),
 )
+# If the launcher has imported one of these, its models most likely need it.
+PRELOADED_IF_USED = {"torch": "torch._dynamo", "xgboost": "xgboost", "lightgbm": "lightgbm"}
 # Ten agents that each start a thread for every core only get in each other's way.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), "1")
 PR_SET_PDEATHSIG = 1
@@ -39,8 +41,9 @@ class Nursery:
         self._line, theirs = Pipe()
         path = os.pathsep.join(entry or os.getcwd() for entry in sys.path)
         env = ONE_THREAD | dict(os.environ) | {"PYTHONPATH": path, "ARROW_DEFAULT_MEMORY_POOL": "system"}
+        used = [module for library, module in PRELOADED_IF_USED.items() if library in sys.modules]
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(os.getpid())],
+            [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(os.getpid()), *used],
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=2,  # a model that prints must not spoil the results
@@ -90,10 +93,10 @@ class _Keeper:
         self._line, self._launcher = line, launcher
         self._children: dict[str, int] = {}
 
-    def serve(self) -> NoReturn:
+    def serve(self, modules: list[str]) -> NoReturn:
         signal.signal(signal.SIGTERM, lambda *_: self._end())
         try:
-            for module in PRELOADED:
+            for module in (*PRELOADED, *modules):
                 importlib.import_module(module)
             gc.freeze()  # or the collector's bookkeeping would copy every shared page into every agent
             while True:
@@ -182,4 +185,4 @@ def _run_agent(name: str, recipe: bytes, report: int) -> NoReturn:
 
 
 if __name__ == "__main__":
-    _Keeper(Connection(int(sys.argv[1])), int(sys.argv[2])).serve()
+    _Keeper(Connection(int(sys.argv[1])), int(sys.argv[2])).serve(sys.argv[3:])

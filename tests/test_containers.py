@@ -111,6 +111,7 @@ def test_the_compose_file_stays_right_through_faults(compose, tmp_path):
 @pytest.mark.timeout(900)
 def test_a_generated_project_answers_as_the_local_swarm_does(compose, trial_swarm, tmp_path):
     cli("deploy", trial_swarm / "swarm.toml", "-o", tmp_path / "project", "--image", IMAGE)
+    (tmp_path / "project/docker-compose.override.yml").write_text("networks: {default: {internal: true}}")
     with compose(tmp_path / "project") as call:
         all_healthy(call("ps", "-q").split())
         text = call(

@@ -1,7 +1,8 @@
 """predict, evaluate and calibrate."""
 
+import zipfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -64,22 +65,47 @@ def predict(
             raise InputError(f"{path} is one of the inputs; write to another file")
     table = read_table(rows)
     kept = list(dict.fromkeys(table.column(name) for name in keep or ()))
-    with open_swarm(source, key) as swarm, progress_bar("predicting") as progress:
-        how = {"via": via, "solver": solver, "schedule": schedule, "iterations": iterations, "seed": seed}
-        asked = replace(table, spare=tuple(kept))
-        result = swarm.predict(asked, rule, coverage=coverage, calibration=calibration, progress=progress, **how)  # type: ignore[arg-type]
-    frame, summary = result.to_frame(), _summarise(result)
-    if trace and result.trace:
-        index = pd.MultiIndex.from_product(
-            [range(result.iterations + 1), range(len(result))], names=["iteration", "row"]
-        )
-        write_table(pd.DataFrame({name: own.ravel() for name, own in result.trace.items()}, index).reset_index(), trace)
+    if is_model(source):
+        from peerfuse.agents.estimator import load
+
+        _refuse_for_model(rule=rule, calibration=calibration, via=via, schedule=schedule, solver=solver != "auto")
+        model = load(source)
+        asked = table.frame if model.stored.info.named else table.frame.drop(columns=kept)
+        frame, summary = model.to_frame(asked, coverage), dict[str, object](contributors=model.contributors)
+    else:
+        with open_swarm(source, key) as swarm, progress_bar("predicting") as progress:
+            how: dict[str, Any] = {
+                "via": via,
+                "solver": solver,
+                "schedule": schedule,
+                "iterations": iterations,
+                "seed": seed,
+            }
+            asked = replace(table, spare=tuple(kept))
+            result = swarm.predict(asked, rule, coverage=coverage, calibration=calibration, progress=progress, **how)
+        frame, summary = result.to_frame(), _summarise(result)
+        if trace and result.trace:
+            index = pd.MultiIndex.from_product(
+                [range(result.iterations + 1), range(len(result))], names=["iteration", "row"]
+            )
+            write_table(
+                pd.DataFrame({name: own.ravel() for name, own in result.trace.items()}, index).reset_index(), trace
+            )
     copied = table.cells[kept].rename(columns=lambda name: f"input_{name}" if name in frame else name)
     write_table(pd.concat([copied, frame], axis=1), output)
     if unanswered := list(frame["status"][frame["status"] != "ok"]):
         say(f"warning: {len(unanswered):,} of {len(frame):,} rows have no prediction; the first says: {unanswered[0]}")
     if as_json:
         print_json(summary | {"rows": len(frame), "unanswered": len(unanswered)})
+
+
+def is_model(path: Path) -> bool:
+    return path.suffix.lower() == ".npz" or zipfile.is_zipfile(path)
+
+
+def _refuse_for_model(**options: object) -> None:
+    if given := [name for name, value in options.items() if value]:
+        raise InputError(f"--{given[0]} is for a swarm; a model file has no use for it")
 
 
 def _summarise(result: "Result") -> dict[str, object]:
@@ -110,7 +136,10 @@ def _summarise(result: "Result") -> dict[str, object]:
 
 def evaluate(
     source: Source,
-    labelled: Annotated[Path, typer.Argument(help=f"Rows with their true target: {TABLE_HELP}")],
+    labelled: Annotated[Path | None, typer.Argument(help=f"Rows with their true target: {TABLE_HELP}")] = None,
+    at_sites: Annotated[
+        Path | None, typer.Option(metavar="SWARM", help="Have each site score the model on its own holdout instead.")
+    ] = None,
     report: Annotated[Path | None, typer.Option(help="Write a self-contained HTML report.")] = None,
     rule: RuleName = None,
     coverage: Coverage = 0.9,
@@ -126,9 +155,20 @@ def evaluate(
 
     if report:
         check_writable(report)
+    if at_sites:
+        if labelled or report or not is_model(source):
+            raise InputError("--at-sites takes a model file, and neither labelled rows nor --report")
+        _evaluate_at_sites(source, at_sites, key, as_json)
+        return
+    if labelled is None:
+        raise InputError("give a file of labelled rows; or, for a model, --at-sites SWARM")
     table = read_table(labelled)
-    with open_swarm(source, key) as swarm, progress_bar("evaluating") as progress:
-        summary = evaluation.evaluate_swarm(swarm, table, target, rule, coverage, calibration, via, progress)
+    if is_model(source):
+        _refuse_for_model(rule=rule, calibration=calibration, via=via)
+        summary = evaluation.evaluate_model(source, table, target, coverage)
+    else:
+        with open_swarm(source, key) as swarm, progress_bar("evaluating") as progress:
+            summary = evaluation.evaluate_swarm(swarm, table, target, rule, coverage, calibration, via, progress)
     say_missing(summary["missing"])
     if report:
         from peerfuse.launcher.report import render
@@ -140,6 +180,24 @@ def evaluate(
     else:
         print_table(*evaluation.score_table(summary))
         print(summary["verdict"])
+
+
+def _evaluate_at_sites(model: Path, swarm: Path, key: Path | None, as_json: bool) -> None:
+    from peerfuse.agents.estimator import load
+    from peerfuse.launcher import evaluation
+
+    stored = load(model).stored
+    with open_swarm(swarm, key) as running:
+        summary = evaluation.evaluate_at_sites(running, stored)
+    say_missing(summary["missing"])
+    if as_json:
+        print_json(summary)
+        return
+    sites = summary["sites"]
+    rows = [[name, s["rows"], s["own"], s["model"], evaluation.describe_gain(s["gain"])] for name, s in sites.items()]
+    print_table(["site", "holdout rows", "its own error", "the model's", "the model's is (95% interval)"], rows)
+    if tuned := [name for name, scores in sites.items() if scores["tuned_it"]]:
+        print(f"The holdouts of {', '.join(tuned)} also tuned this model, so its error there is a little optimistic.")
 
 
 def calibrate(

@@ -1,0 +1,140 @@
+"""A model that the swarm made, as a scikit-learn estimator that needs no agent."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from statistics import NormalDist
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+
+from peerfuse.agents.result import best_labels, prediction_columns
+from peerfuse.errors import InputError
+from peerfuse.experts.rows import Array, Rows, match_names, typed_labels
+from peerfuse.fusion.model_file import Stored, damaged
+from peerfuse.fusion.portable import predictor
+from peerfuse.fusion.rules import Fused
+
+CHUNK = 1 << 15
+
+
+class FusedModel(BaseEstimator):  # type: ignore[misc]
+    """`info` is what the file records: its kind, columns, classes, contributors and what was measured."""
+
+    def __init__(self, stored: Stored, trace: dict[str, Array] | None = None) -> None:
+        self.stored = stored
+        self.trace = trace  # after the colbi solver: each agent's weights, by iteration. It is not saved.
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.stored.info.kind}, from {len(self.contributors)} sites>"
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+    def fit(self, rows: Any = None, y: Any = None) -> Self:
+        """Changes nothing: the swarm fitted it. This lets it stand in a pipeline."""
+        return self
+
+    @property
+    def info(self) -> dict[str, Any]:
+        return self.stored.info.model_dump()
+
+    @property
+    def contributors(self) -> list[str]:
+        return list(self.stored.info.contributors)
+
+    @property
+    def missing(self) -> dict[str, str]:
+        return dict(self.stored.info.missing)
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.stored.info.columns)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        if not self.stored.info.named:
+            raise AttributeError("the model's columns have no names")
+        return np.array(self.stored.info.columns, dtype=object)
+
+    def save(self, path: str | Path) -> None:
+        self.stored.save(path)
+
+    def to_frame(self, rows: Any, coverage: float = 0.9) -> pd.DataFrame:
+        """The table that `peerfuse predict` writes for these rows."""
+        if not 0 < coverage < 1:
+            raise InputError(f"coverage is a share between 0 and 1, such as 0.9; got {coverage}")
+        said = self._answer(rows)
+        if said.mean is not None and said.std is not None:
+            reach = NormalDist().inv_cdf((1 + coverage) / 2) * said.std
+            said = said._replace(lower=said.mean - reach, upper=said.mean + reach)
+        columns = prediction_columns(said, typed_labels(self.stored.info.classes))
+        ok = pd.notna(columns["prediction"])
+        status = np.where(ok, "ok", "the model can't take this row: a value is missing, unseen or not a number")
+        return pd.DataFrame(columns | {"voters": ok * len(self.contributors), "status": status})
+
+    @cached_property
+    def _predictor(self) -> Any:
+        return predictor(self.stored)
+
+    def _answer(self, data: Any) -> Fused:
+        rows, info = Rows.of(data), self.stored.info
+        if not len(rows):
+            raise InputError("there are no rows to predict")
+        if rows.named and info.named:
+            found = match_names(info.columns, rows.names)
+            if absent := [name for name in info.columns if name not in found]:
+                raise InputError(
+                    f"the model needs the column {absent[0]!r}; the rows have {', '.join(rows.names[:12])}"
+                )
+            sources = list(found.values())
+        else:
+            sources = [name for name in rows.names if name != info.target]
+            if len(sources) != len(info.columns):
+                raise InputError(f"the model takes {len(info.columns)} columns, but the rows have {len(sources)}")
+        rows = replace(rows.select(sources, info.columns), named=True)
+        parts = [self._predictor(rows.take(slice(at, at + CHUNK))) for at in range(0, len(rows), CHUNK)]
+        return Fused(*(None if each[0] is None else np.concatenate(each) for each in zip(*parts, strict=True)))
+
+
+class FusedRegressor(RegressorMixin, FusedModel):  # type: ignore[misc]
+    def predict(self, rows: Any, return_std: bool = False) -> Any:
+        said = self._answer(rows)
+        return (said.mean, said.std) if return_std else said.mean
+
+
+class FusedClassifier(ClassifierMixin, FusedModel):  # type: ignore[misc]
+    @property
+    def classes_(self) -> Array:
+        return typed_labels(self.stored.info.classes)
+
+    def predict_proba(self, rows: Any) -> Array:
+        return np.asarray(self._answer(rows).proba)
+
+    def predict(self, rows: Any) -> Array:
+        return best_labels(self.predict_proba(rows), self.classes_)
+
+
+def as_estimator(stored: Stored, trace: dict[str, Array] | None = None) -> FusedModel:
+    return (FusedClassifier if stored.info.classes else FusedRegressor)(stored, trace)
+
+
+def load(path: str | Path) -> FusedModel:
+    """Open a file from `distill`, `ensemble` or `train`. Nothing in it is unpickled."""
+    model = as_estimator(Stored.read(path))
+    try:
+        model._predictor  # noqa: B018
+        if not all(np.isfinite(array).all() for array in model.stored.arrays.values()):
+            raise damaged(path)
+        if model.stored.info.kind == "distilled":
+            model._answer(np.zeros((1, model.n_features_in_)))
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, IndexError):
+        raise damaged(path) from None
+    return model

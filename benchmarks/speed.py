@@ -1,0 +1,167 @@
+"""Speed, memory and scale. `python benchmarks/speed.py [PART...] [--swarm FOLDER]`.
+
+FOLDER has a swarm.toml whose sites have train_data, and a rows.csv; by default one is made from a synthetic table.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from common import closed_form, medians, report, ridge, rows, seconds  # isort: skip
+import joblib
+import numpy as np
+import pandas as pd
+import psutil
+from floor import floor
+
+import peerfuse
+from peerfuse.agents.link import HEADER, LAST_CHUNK
+from peerfuse.agents.messages import Term, decode
+from peerfuse.agents.trials import check_answer, line_swarm
+from peerfuse.experts.rows import Rows
+from peerfuse.topology.tree import Tree
+
+HERE = Path(__file__).parent
+COMMAND = [sys.executable, "-P", "-m", "peerfuse"]
+
+
+def ridges(count):
+    return {f"s{number:03}": ridge(number) for number in range(count)}
+
+
+def latency(_):
+    models, ours = ridges(10), {}
+    with floor(10) as bare, peerfuse.LocalSwarm(models, rule="poe") as swarm:
+        for count, repeats in ((1, 1000), (10_000, 100)):
+            x = rows(count)
+            np.testing.assert_allclose(
+                [bare(x), swarm.predict(x).prediction], [closed_form(models.values(), x)] * 2, 1e-9
+            )
+            ms = medians({"floor": lambda x=x: bare(x), "ours": lambda x=x: swarm.predict(x)}, repeats)
+            report(f"{count:,} rows: bare sockets", ms["floor"], "ms")
+            report(f"{count:,} rows: peerfuse", ms["ours"], f"ms, {ms['ours'] / ms['floor']:.2f} times the floor")
+            ours[count] = ms["ours"]
+    if (python := HERE.parent / ".venv-flower/bin/python").exists() and "--no-flower" not in sys.argv:
+        done = subprocess.run([python, HERE / "flower_peer.py"], capture_output=True, text=True, check=True)
+        for count, ms in json.loads(done.stdout.splitlines()[-1]).items():
+            report(f"{int(count):,} rows: Flower", ms, f"ms, {ms / ours[int(count)]:.2f} times ours")
+
+
+def start(_):
+    for count in (10, 100):
+        with tempfile.TemporaryDirectory() as folder:
+            for name, model in (models := ridges(count)).items():
+                joblib.dump(model, f"{folder}/{name}.joblib")
+            Path(folder, "swarm.toml").write_text(
+                "".join(f'[agents.{name}]\nmodel = "{name}.joblib"\n' for name in models)
+            )
+            pd.DataFrame(rows(1)).add_prefix("x").to_csv(f"{folder}/rows.csv", index=False)
+            command = [*COMMAND, "predict", "swarm.toml", "rows.csv", "--rule", "poe", "-o", "out.csv"]
+            took = seconds(lambda command=command: subprocess.run(command, cwd=folder, capture_output=True, check=True))
+            assert pd.read_csv(f"{folder}/out.csv").voters[0] == count
+            report(f"{count} agents: from the command to the first answer", took, "s")
+
+
+def scale(_):
+    x, warm = rows(1), {}
+    for count in (10, 100):
+        with peerfuse.LocalSwarm(models := ridges(count), rule="poe") as swarm:
+            np.testing.assert_allclose(swarm.predict(x).prediction, closed_form(models.values(), x), 1e-9)
+            time.sleep(6)  # links that only served the start are closed by now
+            warm[count] = medians({"": lambda swarm=swarm: swarm.predict(x)}, 3000 // count)[""]
+            report(f"{count} agents: 1 row", warm[count], f"ms, {warm[count] / warm[10]:.1f} times that of 10")
+            agents = [psutil.Process(pid) for pid in swarm.pids.values()]
+            report(
+                f"{count} agents: memory (PSS) of each", np.mean([a.memory_full_info().pss for a in agents]) / 1e6, "MB"
+            )
+            time.sleep(6)
+            before = busy_seconds(agents)
+            time.sleep(10)
+            report(f"{count} agents: idle", 10 * (busy_seconds(agents) - before), "% of one core")
+
+
+def busy_seconds(processes):
+    """The scheduler's own count, which unlike the clock ticks doesn't miss short wake-ups."""
+    threads = [path for process in processes for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")]
+    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+
+
+def many_rows(_):
+    with peerfuse.LocalSwarm(ridges(10), rule="poe") as swarm:
+        agents, took = [psutil.Process(pid) for pid in swarm.pids.values()], {}
+        for count in (100_000, 1_000_000):
+            x = rows(count)
+            took[count] = medians({"": lambda x=x: swarm.predict(x)}, 3, 3)[""]
+            report(f"{count:,} rows", took[count], f"ms, {took[count] / took[100_000]:.1f} times that of 100,000")
+            report("  the largest agent afterwards (resident)", max(a.memory_info().rss for a in agents) / 1e6, "MB")
+
+
+def masks(folder):
+    tables = {
+        "ridges": (ridges(10), rows(1000), "poe"),
+        "mixed models": (folder / "swarm.toml", pd.read_csv(folder / "rows.csv")[:1000], "auto"),
+    }
+    for name, (sites, x, rule) in tables.items():
+        with (
+            peerfuse.LocalSwarm(sites, rule=rule) as plain,
+            peerfuse.LocalSwarm(sites, rule=rule, masked=True) as masked,
+        ):
+            ms = medians({"plain": lambda x=x: plain.predict(x), "masked": lambda x=x: masked.predict(x)}, 100)
+            report(f"1,000 rows, {name}: masked", ms["masked"], f"ms, {ms['masked'] / ms['plain']:.2f} times plain")
+            apart = (
+                np.abs(plain.predict(x).prediction - masked.predict(x).prediction).max()
+                / plain.predict(x).prediction.std()
+            )
+            print(f"  the answers differ by {apart:.0e} of their spread")
+
+
+def support(folder):
+    x = pd.read_csv(folder / "rows.csv")
+    with peerfuse.LocalSwarm(folder / "swarm.toml") as swarm:
+        ms = medians({rule: lambda rule=rule: swarm.predict(x, rule) for rule in ("auto", "gpoe")}, 30)
+        result = swarm.predict(x)
+    report(
+        f"{len(x):,} rows, rule {result.rule}, {result.iterations} sum",
+        ms["auto"],
+        f"ms, {ms['auto'] / ms['gpoe']:.2f} times gpoe",
+    )
+
+
+def simulated(_):
+    x = np.array([-1.0])
+    for count in (10, 100, 1000):
+        sim, job = line_swarm(count, 0), {"rows": Rows.of(x[:, None]), "rule": "poe"}
+        for name in sim.roster.agents:
+            sim.start(name)
+        sim.run(1.9)
+        sim.ask("predict", job)
+        sim.run(0.1)
+        frames = []
+        sim.on_frame = lambda _, __, frame, frames=frames: frames.append(frame)
+        answer = sim.ask("predict", job)
+        sim.run(0.1)
+        assert len(check_answer(answer, x, sim.roster)) == count
+        sent = sum(isinstance(decode(f[HEADER.size :]), Term) for f in frames if HEADER.unpack_from(f)[2] == LAST_CHUNK)
+        tree = Tree(answer.result["report"]["root"], tuple(map(tuple, answer.result["report"]["edges"])))
+        report(f"{count:,} simulated agents: one sum", sent, f"messages, on a tree of diameter {tree.diameter}")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (latency, start, scale, many_rows, masks, support, simulated)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=", ".join(parts))
+    parser.add_argument("--swarm", type=Path)
+    parser.add_argument("--no-flower", action="store_true")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        if not args.swarm and {"masks", "support"} & set(args.parts or parts):
+            table = pd.DataFrame(rows(10_000)).add_prefix("x")
+            table.assign(y=np.sin(table).sum(axis=1)).to_csv(f"{scratch}/t.csv", index=False)
+            split = [*COMMAND, "split", "t.csv", "--target", "y", "--sites", "10", "-o", "swarm"]
+            subprocess.run(split, cwd=scratch, capture_output=True, check=True)
+        for name in args.parts or parts:
+            parts[name](args.swarm or Path(scratch, "swarm"))

@@ -1,0 +1,148 @@
+"""Models that can be trained a batch at a time, behind one protocol. Only their arrays ever leave a site."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from peerfuse.experts.expert import Expert, ModelFailure
+from peerfuse.experts.rows import Array
+from peerfuse.experts.torch_model import TorchModel
+
+State = dict[str, Array]
+OPTIMISER = "optimiser."  # marks the arrays that training needs and predicting doesn't
+
+
+class Trainable(Protocol):
+    """`y` holds numbers, or indices into the swarm's classes. `outputs` gives one column, or class probabilities."""
+
+    def state(self) -> State: ...
+
+    def load(self, state: State) -> None: ...
+
+    def step(self, x: Array, y: Array) -> None: ...
+
+    def outputs(self, x: Array) -> Array: ...
+
+    def export(self) -> tuple[dict[str, Any], State]: ...
+
+
+def trainable(expert: Expert, width: int, classes: Sequence[str], rate: float, seed: int) -> Trainable:
+    """A fresh copy, so that training never changes the model that the site predicts with."""
+    model = expert.model
+    if isinstance(model, TorchModel):
+        if sorted(expert.classes) != sorted(classes):
+            raise ModelFailure(
+                f"its module has {model.outputs} outputs, which are not the swarm's {len(classes)} classes"
+            )
+        return TorchTrainer(model.copy(), [expert.classes.index(name) for name in classes], rate)
+    if type(model).__name__ in ("SGDClassifier", "SGDRegressor", "MLPClassifier", "MLPRegressor"):
+        return SklearnTrainer(model, width, len(classes), seed)
+    raise ModelFailure(
+        f"a {type(model).__name__} can't be trained here; use scikit-learn's SGD or MLP, or a PyTorch module"
+    )
+
+
+class SklearnTrainer:
+    def __init__(self, architecture: Any, width: int, classes: int, seed: int) -> None:
+        from sklearn.base import clone
+
+        self._model, self._classes = clone(architecture).set_params(random_state=seed, early_stopping=False), classes
+        options = {"classes": np.arange(classes)} if classes else {}
+        self._model.partial_fit(np.zeros((1, width)), np.zeros(1, int), **options)  # this makes its arrays
+        self._deep = hasattr(self._model, "coefs_")
+
+    def _layers(self) -> list[tuple[Array, Array]]:
+        if self._deep:
+            return list(zip(self._model.coefs_, self._model.intercepts_, strict=True))
+        return [(np.atleast_2d(self._model.coef_).T, self._model.intercept_)]
+
+    def state(self) -> State:
+        state = {f"{OPTIMISER}t": np.array(int(self._model.t_))}
+        for index, (weights, bias) in enumerate(self._layers()):
+            state |= {f"weights{index}": weights.copy(), f"bias{index}": bias.copy()}
+        return state
+
+    def load(self, state: State) -> None:
+        self._model.t_ = type(self._model.t_)(state[f"{OPTIMISER}t"])
+        for index, (weights, bias) in enumerate(self._layers()):
+            weights[:], bias[:] = state[f"weights{index}"], state[f"bias{index}"]
+
+    def step(self, x: Array, y: Array) -> None:
+        self._model.partial_fit(x, y)
+
+    def outputs(self, x: Array) -> Array:
+        details, arrays = self.export()
+        return run_layers(x, arrays, details["activation"], details["output"])
+
+    def export(self) -> tuple[dict[str, Any], State]:
+        output = "identity" if not self._classes else "softmax" if self._deep and self._classes > 2 else "logistic"
+        arrays = {name: array for name, array in self.state().items() if not name.startswith(OPTIMISER)}
+        return {"activation": getattr(self._model, "activation", "identity"), "output": output}, arrays
+
+
+def run_layers(x: Array, arrays: State, activation: str, output: str) -> Array:
+    """What scikit-learn's SGD and MLP models compute, from their arrays alone."""
+    from scipy.special import expit, log_expit, softmax
+
+    inner: Any = {"identity": np.asarray, "logistic": expit, "tanh": np.tanh, "relu": lambda v: np.maximum(v, 0)}[
+        activation
+    ]
+    for index in range(len(arrays) // 2):
+        x = (inner(x) if index else x) @ arrays[f"weights{index}"] + arrays[f"bias{index}"]
+    if output == "logistic":  # one class against the rest, each
+        x = log_expit(np.hstack([-x, x]) if x.shape[1] == 1 else x)
+    return x if output == "identity" else np.asarray(softmax(x, axis=1))
+
+
+class TorchTrainer:
+    """Adam. Its moments are part of the state, so a model that goes round a ring trains as it would in one place."""
+
+    def __init__(self, model: TorchModel, places: list[int], rate: float) -> None:
+        import torch
+
+        self._model, self._places = model, np.array(places, np.int64)
+        self._parameters = {name: p for name, p in model.module.named_parameters() if p.requires_grad}
+        self._adam = torch.optim.Adam(self._parameters.values(), lr=rate)
+        for p in self._parameters.values():
+            self._adam.state[p] = {
+                "step": torch.tensor(0.0),
+                "exp_avg": torch.zeros_like(p),
+                "exp_avg_sq": torch.zeros_like(p),
+            }
+
+    def _tensors(self) -> dict[str, Any]:
+        """BatchNorm's running statistics and its integer counter are in the state dictionary too."""
+        moments = {
+            f"{OPTIMISER}{name}.{key}": t
+            for name, p in self._parameters.items()
+            for key, t in self._adam.state[p].items()
+        }
+        return dict(self._model.module.state_dict()) | moments
+
+    def state(self) -> State:
+        return {name: tensor.detach().numpy().copy() for name, tensor in self._tensors().items()}
+
+    def load(self, state: State) -> None:
+        for name, tensor in self._tensors().items():
+            tensor.detach().numpy()[...] = state[name]
+
+    def step(self, x: Array, y: Array) -> None:
+        import torch
+
+        module = self._model.module.train(len(x) > 1)  # BatchNorm can't train on one row
+        out = module(torch.tensor(x, dtype=torch.float32)).reshape(len(x), -1)
+        if len(self._places):
+            loss = torch.nn.functional.cross_entropy(out, torch.tensor(self._places[y]))
+        else:
+            loss = torch.nn.functional.mse_loss(out[:, 0], torch.tensor(y, dtype=torch.float32))
+        self._adam.zero_grad()
+        loss.backward()
+        self._adam.step()
+
+    def outputs(self, x: Array) -> Array:
+        return self._model.run(x)[:, self._places] if len(self._places) else self._model.run(x)
+
+    def export(self) -> tuple[dict[str, Any], State]:
+        arrays = {f"parameter.{name}": array for name, array in self.state().items() if not name.startswith(OPTIMISER)}
+        return {"places": self._places.tolist()}, arrays | {"onnx": np.frombuffer(self._model.to_onnx(), np.uint8)}
