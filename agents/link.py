@@ -28,6 +28,7 @@ WINDOW = 256  # frames held ahead of a gap
 HELLO_EVERY = 0.5
 PROBE_AFTER = 0.1
 BEATS_PER_TIMEOUT = 3
+Chunk = bytes | memoryview
 
 
 def swarm_tag(name: str) -> bytes:
@@ -49,9 +50,9 @@ class Link:
         self.up, self.heard_at = False, now
         self.epoch, self._theirs = next(self._epochs), 0
         self._sent = self._received = self._size = 0
-        self._unacked: deque[tuple[int, bytes]] = deque()
-        self._early: dict[int, tuple[int, bytes]] = {}
-        self._chunks: list[bytes] = []
+        self._unacked: deque[tuple[int, Chunk]] = deque()
+        self._early: dict[int, tuple[int, Chunk]] = {}
+        self._chunks: list[Chunk] = []
         self._beat_at, self._probe_at = now, math.inf
 
     @property
@@ -74,9 +75,10 @@ class Link:
             self._frame(BEAT, self._sent)
 
     def send(self, message: bytes, now: float) -> None:
+        whole = message if len(message) <= CHUNK_BYTES else memoryview(message)
         for start in range(0, len(message), CHUNK_BYTES):
             kind = CHUNK if start + CHUNK_BYTES < len(message) else LAST_CHUNK
-            self._unacked.append((kind, chunk := message[start : start + CHUNK_BYTES]))
+            self._unacked.append((kind, chunk := whole[start : start + CHUNK_BYTES]))
             self._frame(kind, self._sent, chunk)
             self._sent += 1
         self._probe_at = min(self._probe_at, now + PROBE_AFTER)
@@ -107,7 +109,7 @@ class Link:
             self._frame(BEAT, 0)
         self._acknowledge(acked, now)
         if kind in (CHUNK, LAST_CHUNK):
-            return self._take(kind, number, frame[HEADER.size :], now)
+            return self._take(kind, number, memoryview(frame)[HEADER.size :], now)
         if kind == PROBE:
             gaps = [n for n in range(self._received, min(number, self._received + WINDOW)) if n not in self._early]
             self._frame(GAPS, self._sent, bytes(n - self._received for n in gaps))
@@ -129,7 +131,7 @@ class Link:
                 self._unacked.popleft()
             self._probe_at = now + PROBE_AFTER if self._unacked else math.inf
 
-    def _take(self, kind: int, number: int, chunk: bytes, now: float) -> list[bytes]:
+    def _take(self, kind: int, number: int, chunk: Chunk, now: float) -> list[bytes]:
         if self._received <= number < self._received + WINDOW:
             self._early[number] = kind, chunk
         messages = []
@@ -146,7 +148,7 @@ class Link:
                 self._chunks, self._size = [], 0
         return messages
 
-    def _frame(self, kind: int, number: int, body: bytes = b"") -> None:
+    def _frame(self, kind: int, number: int, body: Chunk = b"") -> None:
         self._emit(
             HEADER.pack(PROTOCOL_VERSION, self._tag, kind, self.epoch, self._theirs, number, self._received) + body
         )

@@ -39,7 +39,8 @@ class Mesh:
         self._extra: dict[str, float] = {}  # links that are not standing, and when each is reviewed
         self._news: dict[str, str] = {}  # records to pass on, and whom each came from
         self._newcomers: set[str] = set()  # neighbours that are owed every record
-        self._gossip_at, self._repair_at = math.inf, now + PROBE_LIFE
+        self._gossip_at, self._repair_at = math.inf, math.inf
+        self._calm_until: float | None = None  # while a swarm starts, everyone is missing; probing would only slow it
         self._open_standing(now)
 
     @property
@@ -95,6 +96,8 @@ class Mesh:
             self._gossip_at = min(self._gossip_at, now)
 
     def tick(self, now: float, in_use: Callable[[str], bool]) -> None:
+        if self._calm_until is None:
+            self._repair_at = self._calm_until = now + PROBE_LIFE
         for peer, link in list(self.links.items()):
             if link.silent(now):
                 was_up, known = link.up, peer in self._refused and not link.up
@@ -122,7 +125,7 @@ class Mesh:
             self._seen_version, before, self.members = self.version, self.members, self.view.reachable()
             if before != self.members:
                 self.changed_at = now
-                self._repair_at = min(self._repair_at, now + REPAIR_EVERY)
+                self._repair_at = min(self._repair_at, max(now + REPAIR_EVERY, self._calm_until or 0))
             if before - self.members and self._draws.random() * len(self.members) < RESCUERS:
                 self._probe(before - self.members, RESCUERS, now)
         return self.members

@@ -1,6 +1,6 @@
 """Every message of the protocol. On the wire each is a list: its place in `KINDS`, and then its fields."""
 
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, cast
 
 import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
@@ -111,8 +111,30 @@ def decode(data: bytes) -> Message:
     value = unpack(data)
     if type(value) is not list or not value or type(value[0]) is not int or not 0 <= value[0] < len(KINDS):
         raise WireError("unknown kind of message")
+    if (message := _quickly(value)) is not None:
+        return message
     try:
-        message: Message = _CHECKS[value[0]].validate_python(value[1:])
+        message = _CHECKS[value[0]].validate_python(value[1:])
     except ValidationError:
         raise WireError(f"malformed {KINDS[value[0]].__name__}") from None
-    return message
+    return cast(Message, message)
+
+
+def _quickly(value: list[Any]) -> Message | None:
+    """The two messages that every agent reads in every job. This accepts nothing that the full check would not."""
+    match value:
+        case [4, [str(), int(), int()] as attempt, int(), int(), np.ndarray() | None, dict() as notes, int()] if (
+            not notes
+        ):
+            return Term(tuple(attempt), *value[2:])
+        case [
+            3,
+            [str(), int(), int()] as attempt,
+            bytes(),
+            bytes(),
+            str(),
+            int(),
+            [int(), str(), dict(), float() as seconds, "once", bool()] as ask,
+        ] if 0 < seconds <= MAX_SECONDS:
+            return Start(tuple(attempt), *value[2:6], Ask(*ask))  # type: ignore[call-arg]
+    return None

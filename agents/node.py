@@ -118,18 +118,23 @@ class Node:
                 self._forget_asker(peer)
             else:
                 link.tick(now)
-        while now >= self._opener.due:
+        for attempt_id in [key for key, deadline in self._deadlines.items() if now >= deadline]:
+            self._drop(attempt_id, "it ran out of time")
+        self.advance(now)
+        self.frames += self._faults.release(now)
+
+    def advance(self, now: float) -> None:
+        """The part of `tick` that jobs wait for."""
+        self._now = now
+        while self._opener.jobs and now >= self._opener.due:
             starts, drops = self._opener.tick(now)
             for attempt_id in drops:
                 self._drop(attempt_id, "it ran out of time")
             for start in starts:
                 self._join(None, start, None)
-        for attempt_id in [key for key, deadline in self._deadlines.items() if now >= deadline]:
-            self._drop(attempt_id, "it ran out of time")
         while failed := self.bench.tick(now, self.roster.model_timeout, self.attempts):
             for attempt_id, failure in failed:
                 self._resume(attempt_id, None, failure)
-        self.frames += self._faults.release(now)
 
     def adopt(self, site: LoadedSite, roster: Roster, now: float) -> None:
         """Take a reloaded model and roster. Attempts under way finish with the old model."""

@@ -1,9 +1,11 @@
-"""The agent process: one blocking loop that owns the sockets, and threads for whatever would hold it up."""
+"""The agent process: one blocking loop that drives a Node over its sockets."""
 
+import ctypes
 import json
 import logging
+import math
 import os
-import queue
+import platform
 import random
 import signal
 import sys
@@ -13,8 +15,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
+from peerfuse.agents.baton import Baton, Outcome, attempt
 from peerfuse.agents.faults import HEALTHY, Faults
 from peerfuse.agents.keys import KeyPair
 from peerfuse.agents.node import Node
@@ -26,6 +28,8 @@ from peerfuse.experts.site import LoadedSite, load_site
 
 log = logging.getLogger("peerfuse")
 HEALTH_EVERY = 2.0
+BUSY_TICK = 0.02
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True)
@@ -71,40 +75,18 @@ def _default_listen(address: str) -> str:
     return f"[::]:{port}" if ":" in host else f"*:{port}"
 
 
-class Workers:
-    """Daemon threads, made as needed: a call that never returns must not block other calls, or the exit."""
-
-    def __init__(self) -> None:
-        self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._threads = self._busy = 0
-
-    def start(self, call: Callable[[], Any], post: Callable[..., None], then: Callable[..., None]) -> None:
-        def finish(value: Any, error: BaseException | None) -> None:
-            self._busy -= 1
-            then(value, error)
-
-        def work() -> None:
-            try:
-                post(partial(finish, call(), None))
-            except BaseException as error:
-                post(partial(finish, None, error if isinstance(error, Exception) else RuntimeError(repr(error))))
-
-        self._busy += 1
-        if self._busy > self._threads:
-            self._threads += 1
-            threading.Thread(target=self._serve, daemon=True).start()
-        self._calls.put(work)
-
-    def _serve(self) -> None:
-        while True:
-            self._calls.get()()
+def keep_freed_memory() -> None:
+    """glibc gives large blocks straight back to the system, and faulting them in again doubles the cost of a batch."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 64 << 20)
 
 
 class Agent:
     """Runs until SIGTERM or SIGINT. SIGHUP calls `load` again, and adopts what it gives unless it fails."""
 
     def __init__(self, load: Callable[[], Setup], allow_faults: bool = False, faults: Faults = HEALTHY) -> None:
-        self._load, self._setup, self._workers = load, load(), Workers()
+        self._load, self._setup, self._baton = load, load(), Baton(self._loop)
         setup, self._stopping, self._reloads = self._setup, False, 0
         draws = random.Random(os.urandom(32))
         self._node = Node(
@@ -115,40 +97,62 @@ class Agent:
             self._sockets = Sockets(setup.keys, setup.roster, self._node, setup.listen)
         except InputError as error:
             raise InputError(f"site {setup.site.name}: {error}") from None
-        signal.set_wakeup_fd(self._sockets.waker.fileno(), warn_on_full_buffer=False)
+        self._health_file: Path | None = None
+        self._healthy_at = math.inf
         signal.signal(signal.SIGHUP, lambda *_: self._sockets.post(self._reload))
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: setattr(self, "_stopping", True))
+            signal.signal(number, lambda *_: self._sockets.post(self._stop))
 
     def run(self, health_file: Path | None = None) -> None:
-        node, sockets = self._node, self._sockets
         for text in self._setup.site.warnings:
             log.info("%s", text)
         log.info("ready, %s", f"listening on {self._setup.listen}" if self._setup.listen else "dialling out only")
-        healthy_at = 0.0 if health_file else float("inf")
+        self._health_file, self._healthy_at = health_file, 0.0 if health_file else math.inf
+        keep_freed_memory()
+        self._baton.supervise()
+
+    def _loop(self) -> None:
+        node, sockets, tick_at = self._node, self._sockets, 0.0
         while not self._stopping:
-            node.tick(now := time.monotonic())
+            # Finding the next timer costs as much as a message does. While there is traffic, look only now and then.
+            if (now := time.monotonic()) >= tick_at:
+                node.tick(now)
+                if self._health_file and now >= self._healthy_at:
+                    self._health_file.touch()
+                    self._healthy_at = now + HEALTH_EVERY
+                tick_at = min(node.due, self._healthy_at)
+            else:
+                node.advance(now)
+                tick_at = min(tick_at, now + (BUSY_TICK if node.faults is HEALTHY else 0))
             if node.signal:
                 number, node.signal = signal.SIGKILL if node.signal == "kill" else signal.SIGSTOP, None
                 os.kill(os.getpid(), number)
             sockets.flush()
-            while node.bench.calls:
-                ticket, call = node.bench.calls.pop()
-                self._workers.start(call, sockets.post, partial(self._done, ticket))
-            if health_file and now >= healthy_at:
-                health_file.touch()
-                healthy_at = now + HEALTH_EVERY
-            sockets.wait(min(node.due, healthy_at))
+            if not node.bench.calls:
+                sockets.wait(tick_at)
+                continue
+            ticket, call = node.bench.calls.pop(0)
+            outcome, still_ours = self._baton.step_aside(call)
+            if not still_ours:
+                sockets.post(partial(self._done, ticket, outcome))
+                return
+            self._done(ticket, outcome)
+            if time.monotonic() - now > BUSY_TICK:  # read what has come meanwhile, before anyone is judged silent
+                sockets.wait(0)
         log.info("stopping")
-        signal.set_wakeup_fd(-1)
         sockets.close()
+        self._baton.stop()
 
-    def _done(self, ticket: int, value: Any, error: BaseException | None) -> None:
-        self._node.done(ticket, value, error, time.monotonic())
+    def _stop(self) -> None:
+        self._stopping = True
+
+    def _done(self, ticket: int, outcome: Outcome) -> None:
+        self._node.done(ticket, *outcome, time.monotonic())
 
     def _reload(self) -> None:
         self._reloads += 1
-        self._workers.start(self._load, self._sockets.post, partial(self._adopt, self._reloads))
+        adopt = partial(self._adopt, self._reloads)
+        threading.Thread(target=lambda: self._sockets.post(partial(adopt, *attempt(self._load))), daemon=True).start()
 
     def _adopt(self, reload: int, setup: Setup, error: BaseException | None) -> None:
         if reload != self._reloads:

@@ -54,7 +54,8 @@ class Result:
         )
 
     def _joined(self, key: str) -> Array:
-        return np.concatenate([batch[key] for batch in self._batches])
+        parts = [batch[key] for batch in self._batches]
+        return np.concatenate(parts) if parts[1:] else parts[0].copy()
 
     def _read_classes(self, threshold: float | None) -> None:
         """A class may be known in some batches only, if the one site that knows it came or went."""

@@ -9,11 +9,11 @@ import contextlib
 import ipaddress
 import itertools
 import queue
-import selectors
+import select
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -37,8 +37,10 @@ FAILURES: dict[int, str] = {
     zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL: "the handshake failed: a wrong key is listed for it, or it is not an agent",
 }
 BURST = 64  # frames read from one socket before the others get a turn
-# pyzmq's constants are enums, and too slow for the hot path.
+# pyzmq's enums, and the Python wrappers round its methods, are too slow for the hot path.
 EVENTS, POLLIN, NOBLOCK, MORE = zmq.EVENTS, int(zmq.POLLIN), int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
+_get: Any = zmq.backend.Socket.get
+_put: Any = zmq.backend.Socket.send
 
 
 class Machine(Protocol):
@@ -62,7 +64,8 @@ class Sockets:
         self._context: zmq.Context[Socket] = zmq.Context()
         self._context.set(zmq.MAX_SOCKETS, 8192)
         self._context.setsockopt(zmq.LINGER, 0)
-        self._selector = selectors.DefaultSelector()
+        self._poll = select.poll()
+        self._by_descriptor: dict[int, Socket] = {}
         self._readers: dict[Socket, Callable[[], None]] = {}
         self._stirred: set[Socket] = set()  # ZeroMQ's descriptor only signals a change, which a send may swallow
         self._dialled: dict[str, Dialled] = {}
@@ -71,9 +74,9 @@ class Sockets:
         self._posted: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._names = itertools.count()
         self._recheck_at = float("inf")
-        self._alarm, self.waker = socket.socketpair()
-        self.waker.setblocking(False)
-        self._selector.register(self._alarm, selectors.EVENT_READ)
+        self._alarm, self._waker = socket.socketpair()
+        self._waker.setblocking(False)
+        self._poll.register(self._alarm, select.POLLIN)
         self._router: Socket | None = None
         if listen:
             try:
@@ -91,7 +94,7 @@ class Sockets:
         """From any thread: have `wait` make this call."""
         self._posted.put(call)
         with contextlib.suppress(OSError):  # full means awake already; closed means nobody is waiting
-            self.waker.send(b"!")
+            self._waker.send(b"!")
 
     def flush(self) -> None:
         while self._machine.frames:
@@ -104,22 +107,8 @@ class Sockets:
 
     def wait(self, until: float) -> None:
         """Hand the machine whatever has arrived, waiting for something at most until the monotonic time given."""
-        if self._stirred:
-            self._stirred = {sock for sock in self._stirred if not sock.closed and sock.get(EVENTS) & POLLIN}  # type: ignore[operator]
-        timeout = 0 if self._stirred else max(0, min(until, self._recheck_at, time.monotonic() + 60) - time.monotonic())
-        stirred, self._stirred = self._stirred, set()
-        for key, _ in self._selector.select(timeout):
-            if key.data is None:
-                self._alarm.recv(4096)
-            else:
-                stirred.add(key.data)
-        for sock in stirred:
-            for _ in range(BURST):
-                if sock.closed or not sock.get(EVENTS) & POLLIN:  # type: ignore[operator]
-                    break
-                self._readers[sock]()
-            else:
-                self._stirred.add(sock)
+        timeout = 0 if self._stirred and self._read(()) else min(until, self._recheck_at) - time.monotonic()
+        self._read(self._poll.poll(1000 * min(timeout, 60) if timeout > 0 else 0))
         while not self._posted.empty():
             self._posted.get()()
         if time.monotonic() >= self._recheck_at:
@@ -127,16 +116,33 @@ class Sockets:
             for peer in list(self._routes):
                 self._send(peer, b"")
 
+    def _read(self, ready: Iterable[tuple[int, int]]) -> bool:
+        stirred, self._stirred, found = self._stirred, set(), False
+        for descriptor, _ in ready:
+            if descriptor in self._by_descriptor:
+                stirred.add(self._by_descriptor[descriptor])
+            else:
+                self._alarm.recv(4096)
+        for sock in stirred:
+            for _ in range(BURST):
+                if sock not in self._readers or not _get(sock, EVENTS) & POLLIN:
+                    break
+                self._readers[sock]()
+                found = True
+            else:
+                self._stirred.add(sock)
+        return found
+
     def close(self) -> None:
         self._context.destroy(linger=0)
-        self._selector.close()
         self._alarm.close()
-        self.waker.close()
+        self._waker.close()
 
     def _socket(self, kind: int, reader: Callable[[Socket], None]) -> Socket:
         sock = self._context.socket(kind)
         self._readers[sock] = partial(reader, sock)
-        self._selector.register(sock.FD, selectors.EVENT_READ, sock)
+        self._by_descriptor[sock.fileno()] = sock
+        self._poll.register(sock, select.POLLIN)
         self._stirred.add(sock)
         return sock
 
@@ -158,8 +164,8 @@ class Sockets:
         return monitor
 
     def _discard(self, sock: Socket) -> None:
-        self._selector.unregister(sock.FD)
-        del self._readers[sock]
+        self._poll.unregister(sock)
+        del self._readers[sock], self._by_descriptor[sock.fileno()]
         sock.close()
 
     def _listen(self, address: str) -> None:
@@ -213,11 +219,11 @@ class Sockets:
         try:
             if self._router and (route := self._routes.get(peer)):
                 self._stirred.add(self._router)
-                self._router.send(route, MORE)
-                self._router.send(frame, NOBLOCK)
+                _put(self._router, route, MORE)
+                _put(self._router, frame, NOBLOCK)
             elif dialled := self._dialled.get(peer):
                 self._stirred.add(dialled.dealer)
-                dialled.dealer.send(frame, NOBLOCK)
+                _put(dialled.dealer, frame, NOBLOCK)
             elif peer in self._roster.agents and (address := self._roster.agents[peer].address):
                 self._look_up(peer, address, frame)
         except zmq.Again:

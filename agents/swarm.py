@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 def check_choice(what: str, value: Any, choices: Any) -> None:
-    if value not in get_args(choices):
+    if value not in choices.__args__:
         raise InputError(f"there is no {what} {value!r}; choose from {', '.join(get_args(choices))}")
 
 

@@ -3,7 +3,6 @@
 Everything read here comes from a peer. It becomes plain data or a WireError, and nothing else.
 """
 
-import math
 import struct
 from typing import Any
 
@@ -18,9 +17,12 @@ MAX_MESSAGE = 256 << 20
 MAX_HEAD = 8 << 20  # all that is not an array
 MAX_NESTING = 16
 MAX_ITEMS = 1 << 17  # lists and maps at one depth
-DTYPES = {code: np.dtype(code) for code in ("<f8", "<f4", "<f2", "<i8", "<i4", "<i2", "|i1", "<u4", "|u1", "|b1")}
+DTYPES = [np.dtype(code) for code in ("<f8", "<f4", "<f2", "<i8", "<i4", "<i2", "|i1", "<u4", "|u1", "|b1")]
 _LENGTH = struct.Struct("<Q")
 _ARRAY = 1
+_BOXES = {list, dict}
+_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+_REFERENCE = [struct.Struct(f"<{2 + dims}Q") for dims in range(9)]  # the place in DTYPES, the offset, and the shape
 
 
 class WireError(Exception):
@@ -34,19 +36,17 @@ def pack(value: Any) -> bytes:
     def plain(item: Any) -> Any:
         nonlocal used
         if isinstance(item, np.ndarray):
-            if item.dtype.str not in DTYPES:
-                raise TypeError(f"arrays of {item.dtype} don't travel")
-            reference = msgpack.packb([item.dtype.str, item.shape, used])
-            buffers.extend([np.ascontiguousarray(item).reshape(-1).data, bytes(-item.nbytes % 8)])
+            reference = _REFERENCE[item.ndim].pack(_CODES[item.dtype], used, *item.shape)
+            buffers.extend([item.ravel(), bytes(-item.nbytes % 8)])
             used += item.nbytes + -item.nbytes % 8
-            return msgpack.ExtType(_ARRAY, reference)
+            return tuple.__new__(msgpack.ExtType, (_ARRAY, reference))  # without its checks of our own constants
         if isinstance(item, Rows):
             return item.pack()
         if isinstance(item, np.generic):
             return item.item()
         raise TypeError(f"a {type(item).__name__} doesn't travel")
 
-    head = msgpack.packb(value, default=plain)
+    head = msgpack.Packer(default=plain, buf_size=4096).pack(value)
     if len(head) > MAX_HEAD or len(head) + used + 16 > MAX_MESSAGE:
         raise InputError(f"a message is over the limit of {MAX_MESSAGE >> 20} MiB, or {MAX_HEAD >> 20} MiB of text")
     return b"".join([_LENGTH.pack(len(head)), head, bytes(-len(head) % 8), *buffers])
@@ -56,10 +56,10 @@ def unpack(data: bytes) -> Any:
     """Arrays are read-only views of `data`."""
 
     def array(code: int, reference: bytes) -> Any:
-        dtype, shape, offset = msgpack.unpackb(reference, max_array_len=8)
-        if code != _ARRAY or min([offset, *shape]) < 0:
+        dtype, offset, *shape = _REFERENCE[len(reference) // 8 - 2].unpack(reference)
+        if code != _ARRAY or offset > len(data):
             raise ValueError("not an array")
-        return np.frombuffer(data, DTYPES[dtype], math.prod(shape), start + offset).reshape(shape)
+        return np.ndarray(shape, DTYPES[dtype], data, start + offset)
 
     try:
         (length,) = _LENGTH.unpack_from(data)
@@ -67,18 +67,23 @@ def unpack(data: bytes) -> Any:
             raise ValueError("the head is too long")
         start = 8 + length + -length % 8
         value = msgpack.unpackb(data[8 : 8 + length], ext_hook=array)
-    except (ValueError, TypeError, KeyError, OverflowError, struct.error, msgpack.UnpackException) as error:
+    except (ValueError, TypeError, IndexError, OverflowError, struct.error, msgpack.UnpackException) as error:
         raise WireError(f"unreadable message: {type(error).__name__}") from None
     _check_nesting(value)
     return value
 
 
 def _check_nesting(value: Any) -> None:
-    level: list[Any] = [[value]]
+    level = [value] if type(value) in _BOXES else []
     for _ in range(MAX_NESTING + 1):
-        level = [v for box in level for v in (box.values() if type(box) is dict else box) if type(v) in (list, dict)]
         if not level:
             return
         if len(level) > MAX_ITEMS:
             break
+        inner: list[Any] = []
+        for box in level:
+            for item in box.values() if type(box) is dict else box:
+                if type(item) in _BOXES:
+                    inner.append(item)
+        level = inner
     raise WireError("the message is nested too deeply, or has too many parts")

@@ -1,5 +1,6 @@
 """A black box behind one protocol: rows in, a checked vote out."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -48,6 +49,9 @@ class Expert:
             values, why = self.answer(rows), ""
         except ModelFailure as failure:
             values, why = self._answer_some(rows, failure), str(failure)
+        if self.kind == "gaussian" and unreadable is None and _all_sound(values):
+            return Vote(values, np.ones(len(values), bool))
+        unreadable = np.zeros(len(rows), bool) if unreadable is None else unreadable
         ok = self._valid(values) & ~unreadable
         if ok.all():
             return Vote(values, ok)
@@ -70,13 +74,15 @@ class Expert:
                 return _shaped(self._call("predict_proba", rows), (count, len(self.classes)))
             said = np.array([label(value) for value in np.ravel(self._call("predict", rows))])
             return _shaped(said[:, None] == [label(value) for value in self.model.classes_], (count, len(self.classes)))
-        values = np.empty((count, 2))
+        values = np.empty((2, count)).T  # each column in one piece
         if self.kind == "gaussian":
             pair = self._call("predict", rows, return_std=True)
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise ModelFailure("predict(rows, return_std=True) returned the wrong shape: not (mean, std)")
             values[:, 0] = _shaped(pair[0], (count,))
-            values[:, 1] = _shaped(pair[1], (count,)) * (1 if np.isnan(self.spread) else self.spread)
+            values[:, 1] = _shaped(pair[1], (count,))
+            if not math.isnan(self.spread):
+                values[:, 1] *= self.spread
         elif hasattr(self.model, "predict"):
             values[:, 0], values[:, 1] = _shaped(self._call("predict", rows), (count,)), self.spread
         else:
@@ -140,6 +146,11 @@ class Expert:
         except ModelFailure:
             return False
         return True
+
+
+def _all_sound(values: Array) -> bool:
+    """The usual case of `_valid` for a Gaussian, in two passes. NaN fails both comparisons."""
+    return bool(len(values) and np.vdot(values.T, values.T) < 1e200 and np.minimum.reduce(values[:, 1]) > 1e-100)
 
 
 def _shaped(answer: Any, shape: tuple[int, ...]) -> Array:

@@ -22,7 +22,7 @@ class Inputs:
     categories: Mapping[str, Sequence[str]] | None = None  # the text columns, where the site's data shows them
     na_values: Sequence[Any] | Mapping[str, Sequence[Any]] = field(default=())
 
-    def tidy(self, rows: Rows) -> tuple[Rows, Array]:
+    def tidy(self, rows: Rows) -> tuple[Rows, Array | None]:
         """The model's columns, typed and spelled as the site has them, and which rows have text for a number."""
         if self.columns is not None:
             if absent := set(self.columns).difference(rows.names):
@@ -30,10 +30,9 @@ class Inputs:
             rows = rows.select(self.columns)
         elif self.width not in (None, len(rows.names)):
             raise InputError(f"the model takes {self.width} columns, but the rows have {len(rows.names)}")
-        unreadable = np.zeros(len(rows), bool)
         if not (rows.texts or self.categories or self.na_values):
-            return rows, unreadable
-        columns = {}
+            return rows, None
+        columns, unreadable = {}, np.zeros(len(rows), bool)
         for name in rows.names:
             blanks = self.na_values.get(name, ()) if isinstance(self.na_values, Mapping) else self.na_values
             words = pd.Series(rows.words(name) if blanks or name in rows.texts else np.nan, range(len(rows)), object)

@@ -43,7 +43,7 @@ class Ballot:
         """Only the exceptions travel. Under masks, which rows a site skips stays its own business."""
         if self.failure is not None:
             return {"failed": self.failure}
-        return None if masked or self.ok.all() else {"why": self.why, "skipped": np.packbits(~self.ok)}
+        return None if masked or not self.why else {"why": self.why, "skipped": np.packbits(~self.ok)}
 
 
 def cast(me: Seat, facts: Facts, rows: Rows, with_distance: bool) -> Method[Ballot]:

@@ -18,6 +18,7 @@ from peerfuse.fusion.steps import Method, Options, Seat, Sum, Total, compute, ga
 from peerfuse.fusion.survey import Facts
 
 Solver = Literal["auto", "cigar"]
+UNWEIGHTED = Weighting()
 MAX_ITERATIONS = 1000
 MAX_CELLS = 1 << 25  # of the largest array that a job makes an agent hold
 
@@ -29,7 +30,7 @@ class PredictJob(Options):
     iterations: int = Field(default=40, ge=0, le=MAX_ITERATIONS)
     coverage: float = Field(default=0.9, gt=0, lt=1)
     seed: int = Field(default=0, ge=0)
-    weighting: Weighting = Weighting()
+    weighting: Weighting = Field(default_factory=lambda: UNWEIGHTED)
 
 
 class BallotsJob(Options):

@@ -49,12 +49,12 @@ def nearness(ballot: Ballot, exponent: float | None) -> Array:
 
 def trust(rule: str, name: str, ballot: Ballot, weighting: Weighting) -> Array:
     """The power that the site's density is raised to, on each row."""
-    share = ballot.ok * weighting.weights.get(name, 1.0)
+    share = ballot.ok * weighting.weights[name] if name in weighting.weights else ballot.ok.astype(float)
     return np.asarray(share * nearness(ballot, weighting.exponent) if rule in ("support", "robust") else share)
 
 
 def weight(rule: str, ballot: Ballot, power: Array) -> Array:
-    return power if rule == "mean" or ballot.proba is not None else power / ballot.std**2
+    return power if rule == "mean" or ballot.proba is not None else power / (ballot.std * ballot.std)
 
 
 def terms(rule: str, ballot: Ballot, power: Array, facts: Facts) -> Array:
@@ -63,7 +63,7 @@ def terms(rule: str, ballot: Ballot, power: Array, facts: Facts) -> Array:
     if ballot.proba is not None:
         said = _log_proba(ballot) if rule in ("poe", "gpoe") else ballot.proba
         return np.vstack([w, w * said.T])
-    away = ballot.mean - facts.y_centre
+    away = ballot.mean - facts.y_centre if facts.y_centre else ballot.mean
     if rule in ("poe", "gpoe"):
         return np.array([w, w * away])
     if rule == "mean":

@@ -8,7 +8,6 @@ import sys
 import time
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -122,8 +121,15 @@ class LocalSwarm(Swarm):
         return address
 
     def _recipe(self, name: str) -> bytes:
-        roster = replace(self._roster)  # without its cached graphs, which are quicker made than sent
-        parts = name, self._sites[name], self._folder, roster, self._keys[name], self._faults[name], self._log_level
+        parts = (
+            name,
+            self._sites[name],
+            self._folder,
+            self._roster,
+            self._keys[name],
+            self._faults[name],
+            self._log_level,
+        )
         try:
             return bytes(cloudpickle.dumps(partial(_make_agent, *parts)))
         except Exception as error:

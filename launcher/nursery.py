@@ -110,16 +110,17 @@ class _Keeper:
         self._end()
 
     def start(self, recipes: dict[str, bytes]) -> dict[str, int] | str:
-        reports = {}
+        # Agents wait at a gate until all are ready, or the first would slow the rest by dialling them.
+        reports, (gate, opening) = {}, os.pipe()
         for name, recipe in recipes.items():
             reports[name], report = os.pipe()
             with warnings.catch_warnings(action="ignore"):  # about libraries' idle threads
                 pid = os.fork()
             if pid == 0:
                 self._line.close()
-                for descriptor in reports.values():
+                for descriptor in (opening, *reports.values()):
                     os.close(descriptor)
-                _run_agent(name, recipe, report)
+                _run_agent(name, recipe, report, gate)
             os.close(report)
             self._children[name] = pid
         pids, problems = {name: self._children[name] for name in recipes}, []
@@ -130,6 +131,8 @@ class _Keeper:
                     said.decode(errors="replace") or f"site {name}: its process crashed while loading the model"
                 )
             os.close(descriptor)
+        os.close(gate)
+        os.close(opening)
         return problems[0] if problems else pids
 
     def signal(self, name: str, number: int) -> None:
@@ -165,7 +168,7 @@ class _Keeper:
         os._exit(0)
 
 
-def _run_agent(name: str, recipe: bytes, report: int) -> NoReturn:
+def _run_agent(name: str, recipe: bytes, report: int, gate: int) -> NoReturn:
     try:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if sys.platform == "linux":  # in case the nursery itself is killed
@@ -178,6 +181,8 @@ def _run_agent(name: str, recipe: bytes, report: int) -> NoReturn:
         else:
             os.write(report, b"ready")
             os.close(report)
+            os.read(gate, 1)
+            os.close(gate)
             agent.run()
     except BaseException:
         traceback.print_exc()

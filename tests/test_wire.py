@@ -29,7 +29,7 @@ PLAIN = st.recursive(
 )
 
 
-@given(arrays.arrays(st.sampled_from(list(wire.DTYPES.values())), arrays.array_shapes(min_dims=0, min_side=0)))
+@given(arrays.arrays(st.sampled_from(wire.DTYPES), arrays.array_shapes(min_dims=0, min_side=0)))
 def test_arrays_come_back_as_they_were(array):
     back = wire.unpack(wire.pack({"a": [array.T, array]}))["a"][0]
     assert (back.dtype, back.shape, back.tobytes()) == (array.dtype, array.T.shape, array.T.tobytes())
@@ -51,9 +51,9 @@ def test_the_decoder_gives_a_message_or_a_wire_error(data):
         b"\x91" * 17 + b"\x90",
         b"\x91" * 100_000,
         b"\xdd\xff\xff\xff\xff",
-        msgpack.packb(msgpack.ExtType(1, msgpack.packb(["|O", [1], 0]))),
-        msgpack.packb(msgpack.ExtType(1, msgpack.packb(["<f8", [1 << 40], 0]))),
-        msgpack.packb(msgpack.ExtType(1, msgpack.packb(["<f8", [-1], 0]))),
+        msgpack.packb(msgpack.ExtType(1, struct.pack("<3Q", 99, 0, 1))),
+        msgpack.packb(msgpack.ExtType(1, struct.pack("<3Q", 0, 0, 1 << 40))),
+        msgpack.packb(msgpack.ExtType(1, struct.pack("<4Q", 0, 0, 1 << 61, 1 << 63))),
         bytes(wire.MAX_HEAD + 1),
     ],
     ids=range(7),
