@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/peerfuse demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
 
 check: .venv/installed-dev links
 	$(BIN)/ruff check .

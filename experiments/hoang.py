@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.datasets import load_diabetes
 from sklearn.linear_model import BayesianRidge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -13,17 +12,26 @@ from threadpoolctl import threadpool_limits
 from peerfuse.experts.rows import Array
 from peerfuse.experts.sparse_gp import SparseGP
 
+SIZES = {"diabetes": (30, 35), "aimpeak": (500, 500), "protein": (500, 500)}  # rows for each expert, and to test
+
 
 class Split(NamedTuple):
     models: dict[str, Any]
     rows: pd.DataFrame  # the test rows
     y: Array
     probes: pd.DataFrame  # unlabelled, and seen by no model
+    pooled: tuple[pd.DataFrame, pd.Series]  # all the experts' rows
 
 
-def diabetes() -> tuple[pd.DataFrame, pd.Series]:
-    x, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
-    return x, y.rename("progression")
+class OnlyQueries:
+    """A Gaussian model that shows nothing but its log-density, as the paper's black boxes do."""
+
+    def __init__(self, model: Any, y: pd.Series) -> None:
+        self._model, self.y_range = model, (y.min() - 3 * y.std(), y.max() + 3 * y.std())
+
+    def log_density(self, rows: pd.DataFrame, y: Array) -> Array:
+        mean, std = self._model.predict(rows, return_std=True)
+        return np.asarray(-(((y - mean) / std) ** 2) / 2 - np.log(std * (2 * np.pi) ** 0.5))
 
 
 def train_experts(x: pd.DataFrame, y: pd.Series, gps: int, ridges: int, each: int, tests: int, seed: int) -> Split:
@@ -35,7 +43,18 @@ def train_experts(x: pd.DataFrame, y: pd.Series, gps: int, ridges: int, each: in
         for model, own in zip(models.values(), order[:used].reshape(-1, each), strict=True):
             model.fit(x.iloc[own], y.iloc[own])
     test, probes = order[used : used + tests], order[used + tests : used + tests + each]
-    return Split(models, x.iloc[test].reset_index(drop=True), y.iloc[test].to_numpy(), x.iloc[probes])
+    return Split(
+        models,
+        x.iloc[test].reset_index(drop=True),
+        y.iloc[test].to_numpy(),
+        x.iloc[probes],
+        (x.iloc[order[:used]], y.iloc[order[:used]]),
+    )
+
+
+def pooled_error(split: Split, seed: int) -> float:
+    with threadpool_limits(1):
+        return float(rmse(SparseGP(50, random_state=seed).fit(*split.pooled).predict(split.rows), split.y))
 
 
 def rmse(predicted: Array, y: Array) -> Array:

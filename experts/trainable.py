@@ -16,6 +16,8 @@ OPTIMISER = "optimiser."  # marks the arrays that training needs and predicting 
 class Trainable(Protocol):
     """`y` holds numbers, or indices into the swarm's classes. `outputs` gives one column, or class probabilities."""
 
+    model: Any
+
     def state(self) -> State: ...
 
     def load(self, state: State) -> None: ...
@@ -47,29 +49,29 @@ class SklearnTrainer:
     def __init__(self, architecture: Any, width: int, classes: int, seed: int) -> None:
         from sklearn.base import clone
 
-        self._model, self._classes = clone(architecture).set_params(random_state=seed, early_stopping=False), classes
+        self.model, self._classes = clone(architecture).set_params(random_state=seed, early_stopping=False), classes
         options = {"classes": np.arange(classes)} if classes else {}
-        self._model.partial_fit(np.zeros((1, width)), np.zeros(1, int), **options)  # this makes its arrays
-        self._deep = hasattr(self._model, "coefs_")
+        self.model.partial_fit(np.zeros((1, width)), np.zeros(1, int), **options)  # this makes its arrays
+        self._deep = hasattr(self.model, "coefs_")
 
     def _layers(self) -> list[tuple[Array, Array]]:
         if self._deep:
-            return list(zip(self._model.coefs_, self._model.intercepts_, strict=True))
-        return [(np.atleast_2d(self._model.coef_).T, self._model.intercept_)]
+            return list(zip(self.model.coefs_, self.model.intercepts_, strict=True))
+        return [(np.atleast_2d(self.model.coef_).T, self.model.intercept_)]
 
     def state(self) -> State:
-        state = {f"{OPTIMISER}t": np.array(int(self._model.t_))}
+        state = {f"{OPTIMISER}t": np.array(int(self.model.t_))}
         for index, (weights, bias) in enumerate(self._layers()):
             state |= {f"weights{index}": weights.copy(), f"bias{index}": bias.copy()}
         return state
 
     def load(self, state: State) -> None:
-        self._model.t_ = type(self._model.t_)(state[f"{OPTIMISER}t"])
+        self.model.t_ = type(self.model.t_)(state[f"{OPTIMISER}t"])
         for index, (weights, bias) in enumerate(self._layers()):
             weights[:], bias[:] = state[f"weights{index}"], state[f"bias{index}"]
 
     def step(self, x: Array, y: Array) -> None:
-        self._model.partial_fit(x, y)
+        self.model.partial_fit(x, y)
 
     def outputs(self, x: Array) -> Array:
         details, arrays = self.export()
@@ -78,7 +80,7 @@ class SklearnTrainer:
     def export(self) -> tuple[dict[str, Any], State]:
         output = "identity" if not self._classes else "softmax" if self._deep and self._classes > 2 else "logistic"
         arrays = {name: array for name, array in self.state().items() if not name.startswith(OPTIMISER)}
-        return {"activation": getattr(self._model, "activation", "identity"), "output": output}, arrays
+        return {"activation": getattr(self.model, "activation", "identity"), "output": output}, arrays
 
 
 def run_layers(x: Array, arrays: State, activation: str, output: str) -> Array:
@@ -101,7 +103,7 @@ class TorchTrainer:
     def __init__(self, model: TorchModel, places: list[int], rate: float) -> None:
         import torch
 
-        self._model, self._places = model, np.array(places, np.int64)
+        self.model, self._places = model, np.array(places, np.int64)
         self._parameters = {name: p for name, p in model.module.named_parameters() if p.requires_grad}
         self._adam = torch.optim.Adam(self._parameters.values(), lr=rate)
         for p in self._parameters.values():
@@ -118,7 +120,7 @@ class TorchTrainer:
             for name, p in self._parameters.items()
             for key, t in self._adam.state[p].items()
         }
-        return dict(self._model.module.state_dict()) | moments
+        return dict(self.model.module.state_dict()) | moments
 
     def state(self) -> State:
         return {name: tensor.detach().numpy().copy() for name, tensor in self._tensors().items()}
@@ -130,7 +132,7 @@ class TorchTrainer:
     def step(self, x: Array, y: Array) -> None:
         import torch
 
-        module = self._model.module.train(len(x) > 1)  # BatchNorm can't train on one row
+        module = self.model.module.train(len(x) > 1)  # BatchNorm can't train on one row
         out = module(torch.tensor(x, dtype=torch.float32)).reshape(len(x), -1)
         if len(self._places):
             loss = torch.nn.functional.cross_entropy(out, torch.tensor(self._places[y]))
@@ -141,8 +143,8 @@ class TorchTrainer:
         self._adam.step()
 
     def outputs(self, x: Array) -> Array:
-        return self._model.run(x)[:, self._places] if len(self._places) else self._model.run(x)
+        return self.model.run(x)[:, self._places] if len(self._places) else self.model.run(x)
 
     def export(self) -> tuple[dict[str, Any], State]:
         arrays = {f"parameter.{name}": array for name, array in self.state().items() if not name.startswith(OPTIMISER)}
-        return {"places": self._places.tolist()}, arrays | {"onnx": np.frombuffer(self._model.to_onnx(), np.uint8)}
+        return {"places": self._places.tolist()}, arrays | {"onnx": np.frombuffer(self.model.to_onnx(), np.uint8)}

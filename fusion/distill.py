@@ -224,6 +224,7 @@ def _published(
     ballot = yield from cast(me, facts, probes, rule == "support")
     if facts.unsure:
         yield from borrow_spread(ballot, facts.y_centre)
+    before = me.queries
     own, own_theory = yield from colbi.imitate(me, ballot, probes, model, job.seed)
     roll, imitating = (yield from call_roll(me, ballot)), me.queries
     weight = rules.weight(rule, ballot, rules.trust(rule, me.name, ballot, rules.Weighting())) * (
@@ -232,8 +233,13 @@ def _published(
     share = weight / np.maximum((yield from add_up(weight)), 1e-300)
     phi = yield from compute(lambda: model.features(model.encoder(probes)))
     trace, gap = yield from colbi.fuse(me, phi, own, share, 1e-3 if facts.classes else ridge, job.iterations)
-    (later,) = yield from add_up(np.array([me.queries - imitating]))
-    details = {"gap_to_one_sum": gap, "queries_after_imitation": int(later), "theory": (yield from gather(own_theory))}
+    during, later = yield from add_up(np.array([imitating - before, me.queries - imitating]))
+    details = {
+        "gap_to_one_sum": gap,
+        "imitation_queries": int(during),
+        "queries_after_imitation": int(later),
+        "theory": (yield from gather(own_theory)),
+    }
     failed = {name: note["failed"] for name, note in roll.notes.items() if "failed" in note}
     return model.with_weights(trace[-1].mean(axis=-1)), {"trace": trace, "failed": failed}, details
 

@@ -10,7 +10,7 @@ import typer
 
 import peerfuse
 from peerfuse.errors import PeerfuseError, PeerfuseWarning, one_line
-from peerfuse.launcher.commands import asking, learning, running, trying
+from peerfuse.launcher.commands import asking, learning, reproducing, running, trying
 from peerfuse.launcher.console import say
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -19,7 +19,7 @@ PANELS = {
     "Ask a swarm": (asking.predict, asking.evaluate, asking.calibrate),
     "Make one model": (learning.distill, learning.ensemble, learning.train),
     "Run a swarm": (running.up, running.agent, running.status, running.keygen, running.deploy),
-    "Put it to the test": (trying.chaos, trying.simulate),
+    "Put it to the test": (trying.chaos, trying.simulate, reproducing.reproduce),
 }
 for panel, commands in PANELS.items():
     for command in commands:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from peerfuse.experiments.hoang import Split, diabetes, rmse, train_experts
+from peerfuse.experiments.data import regression_data
+from peerfuse.experiments.hoang import Split, rmse, train_experts
 from peerfuse.launcher.console import print_table, tree_lines
 from peerfuse.launcher.local import LocalSwarm
 from peerfuse.launcher.trial_swarm import write_swarm_folder
@@ -15,7 +16,7 @@ SHOWN = (0, 1, 2, 3, 5, 10, 20, 40)
 
 
 def _experts(sites: int, seed: int) -> Split:
-    x, y = diabetes()
+    x, y = regression_data("diabetes")
     return train_experts(x, y, sites - sites // 2, sites // 2, ROWS_EACH, len(x), seed)
 
 

@@ -197,7 +197,7 @@ def test_arrays_alone_predict_as_scikit_learn_does(architecture, classes):
     )
     first.step(X[:200], Y[:200] % (classes or 10))
     second.load(first.state())
-    expected = first._model.predict_proba(X[TEST]) if classes else first._model.predict(X[TEST])[:, None]
+    expected = first.model.predict_proba(X[TEST]) if classes else first.model.predict(X[TEST])[:, None]
     np.testing.assert_allclose(second.outputs(X[TEST]), expected, atol=1e-9)
 
 

@@ -151,6 +151,7 @@ def test_bad_input_gets_one_line_that_names_it(trial_swarm, up, tmp_path):
     assert not (tmp_path / "out.csv").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "scenario", [*sorted((ROOT / "examples/scenarios").iterdir()), None], ids=lambda path: path and path.stem
 )

@@ -17,7 +17,6 @@ from peerfuse.topology import summation
 
 X = np.array([-1.0, -2.5])
 JOB = {"rows": Rows.of(X[:, None]), "rule": "poe"}
-RUNS = 300 if os.environ.get("CI") else 100
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +47,7 @@ def overhear(sim, kind):
     return heard
 
 
-@pytest.mark.parametrize("first", range(0, RUNS, 50))
+@pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in range(50, 300, 50))])
 def test_random_faults_give_no_wrong_answer_and_no_hang(first):
     answers = 0
     for seed in range(first, first + 50):

@@ -1,0 +1,134 @@
+"""Accuracy against pooling the data. `python benchmarks/accuracy.py DATA_DIR [NAME...]`.
+
+DATA_DIR holds the tables named in TABLES, and heart/ with the four hospitals' processed files from UCI.
+Each table's first 10,000 shuffled rows go through `peerfuse split` with ten sites, evenly and skewed.
+"""
+
+import sys
+import tempfile
+import time
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import common  # noqa: F401  (it limits the threads before numpy starts them)  # isort: skip
+import joblib
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import peerfuse
+from peerfuse.experts.tables import read_table
+from peerfuse.launcher.calibrating import calibrate_swarm
+from peerfuse.launcher.trial_swarm import split_table
+
+TABLES = {"protein": "RMSD", "aimpeak": "speed", "power_plant": "PE", "letter": "letter"}
+HEART = [
+    "age",
+    "sex",
+    "cp",
+    "trestbps",
+    "chol",
+    "fbs",
+    "restecg",
+    "thalach",
+    "exang",
+    "oldpeak",
+    "slope",
+    "ca",
+    "thal",
+    "num",
+]
+
+
+def error(predicted, y):
+    return np.sqrt(np.mean((predicted - y) ** 2)) if y.dtype.kind in "fi" else np.mean(predicted != y)
+
+
+def measure(folder, x, y, labelled, pooled):
+    """Errors over the pooled model's, the share that 90% intervals cover, and the longest time to distil."""
+    line, covers, regression = {}, {}, y.dtype.kind in "fi"
+
+    def add(name, frame):
+        line[name] = error(frame.prediction.to_numpy(), y) / pooled
+        if regression:
+            covers[f"{name} covers"] = np.mean((frame.lower <= y) & (y <= frame.upper))
+
+    with peerfuse.LocalSwarm(folder / "swarm.toml") as swarm, tempfile.TemporaryDirectory() as scratch:
+        line["average"] = error(swarm.predict(x, "mean").prediction, y) / pooled
+        add("default", swarm.predict(x).to_frame())
+        calibrate_swarm(swarm, read_table(labelled), None, None, None)[0].save(Path(scratch, "c.json"))
+        add("calibrated", swarm.predict(x, calibration=Path(scratch, "c.json")).to_frame())
+        for name, use_labels in (("distill", False), ("with labels", True)):
+            began = time.monotonic()
+            model = swarm.distill(use_labels=use_labels)
+            covers["distill s"] = max(covers.get("distill s", 0), time.monotonic() - began)
+            add(name, model.to_frame(x))
+        liars = ["site3", "site7"]
+        for name in liars:
+            swarm.nan_model(name)
+        honest = error(swarm.predict(x).prediction, y)
+        for name in liars:
+            swarm.wrong_model(name)
+        result = swarm.predict(x, "robust")
+        line |= {"robust / honest": error(result.prediction, y) / honest, "names them": result.outliers == liars}
+    return line | covers
+
+
+def workload(table, target, skewed):
+    with tempfile.TemporaryDirectory() as scratch:
+        sample = replace(table, frame=table.frame.sample(frac=1, random_state=0).head(10_000))
+        split_table(sample, target, folder := Path(scratch), 10, skewed, None, 0)
+        test, train = pd.read_csv(folder / "labelled.csv"), pd.concat(map(pd.read_csv, folder.glob("*/train.csv")))
+        x, y, models = (
+            test.drop(columns=target),
+            test[target].to_numpy(),
+            [joblib.load(folder / f"site{i}/model.joblib") for i in range(10)],
+        )
+        pooled = min(error(clone(m).fit(train.drop(columns=target), train[target]).predict(x), y) for m in models[:4])
+        best = min(error(model.predict(x), y) for model in models) / pooled
+        return {"best site": best} | measure(folder, x, y, folder / "calibration.csv", pooled)
+
+
+def hospitals(folder):
+    """A logistic regression at each; a third of every hospital's patients are held out; 20 splits."""
+    frames = {
+        path.stem: pd.read_csv(path, names=HEART, na_values="?") for path in sorted(folder.glob("processed.*.data"))
+    }
+    frames = {
+        n: f.assign(num=(f.num > 0) * 1).drop(columns=["slope", "ca", "thal"]).dropna() for n, f in frames.items()
+    }
+    scores = []
+    for seed in range(20):
+        parts = {name: train_test_split(frame, test_size=1 / 3, random_state=seed) for name, frame in frames.items()}
+        train, test = (pd.concat(part[which] for part in parts.values()) for which in (0, 1))
+
+        def fit(frame):
+            model = (
+                make_pipeline(StandardScaler(), LogisticRegression()) if frame.num.nunique() > 1 else DummyClassifier()
+            )
+            return model.fit(frame.drop(columns="num"), frame.num)
+
+        sites = {name: peerfuse.Site(fit(own), train_data=own) for name, (own, _) in parts.items()}
+        with peerfuse.LocalSwarm(sites, target="num") as swarm:
+            fused = {rule: np.mean(swarm.predict(test, rule).prediction == test.num) for rule in ("mean", "auto")}
+        alone = np.mean([site.model.score(test.drop(columns="num"), test.num) for site in sites.values()])
+        scores.append({"mean site": alone, **fused, "pooled": fit(train).score(test.drop(columns="num"), test.num)})
+    return pd.DataFrame(scores).mean()
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    data, names, lines = Path(sys.argv[1]), sys.argv[2:] or [*TABLES, "heart"], {}
+    for name in [name for name in names if name in TABLES]:
+        for kind in ("even", "skewed"):
+            lines[f"{name}, {kind}"] = workload(read_table(data / f"{name}.csv"), TABLES[name], kind == "skewed")
+    if lines:
+        print(pd.DataFrame.from_dict(lines, orient="index").round(3).to_string())
+    if "heart" in names:
+        print(hospitals(data / "heart").round(3).to_string())

@@ -1,0 +1,41 @@
+"""The examples in the docs are run, in order, in an empty folder for each page."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+
+import peerfuse
+from peerfuse.agents.settings import AgentSettings, SwarmFile
+from peerfuse.experts.site import PERMISSIONS
+from peerfuse.launcher.cli import PANELS
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"<!-- (run|file: (\S+)) -->\n```(\w+)\n(.*?)```", re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.stem)
+def test_examples(page, tmp_path):
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for _, file, language, text in EXAMPLE.findall(page.read_text()):
+        if file:
+            (tmp_path / file).write_text(text)
+        else:
+            command = [sys.executable, "-c", text] if language == "python" else ["sh", "-ec", text]
+            done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+            assert done.returncode == 0, text + done.stderr
+
+
+def test_links_lead_somewhere_and_everything_public_is_documented():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    settings, reference = (ROOT / "docs/swarm-file.md").read_text(), (ROOT / "docs/reference.md").read_text()
+    for key in {*SwarmFile.model_fields, *AgentSettings.model_fields, *PERMISSIONS} - {"agents", "askers"}:
+        assert f"`{key}`" in settings
+    for name in [*peerfuse.__all__, *(command.__name__ for commands in PANELS.values() for command in commands)]:
+        assert f"`{name}" in reference
