@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from peerfuse.agents.connection import Connection
-from peerfuse.agents.lineup import Lineup, warn
-from peerfuse.errors import NoQuorum
+from peerfuse.agents.lineup import Lineup
+from peerfuse.errors import NoQuorum, warn
 from peerfuse.experts.rows import Rows
 
 Progress = Callable[[int, int], None]  # work done, and in all

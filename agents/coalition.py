@@ -6,8 +6,7 @@ from typing import Any
 from peerfuse._files import check_writable
 from peerfuse.agents.batches import Progress
 from peerfuse.agents.connection import Connection
-from peerfuse.agents.lineup import warn
-from peerfuse.errors import InputError, PeerfuseError
+from peerfuse.errors import InputError, PeerfuseError, warn
 from peerfuse.fusion.model_file import ModelInfo, Stored
 from peerfuse.fusion.training import Recipe
 

@@ -1,17 +1,12 @@
 """What an asker knows about the sites that are present, and fitting its rows to them."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-from peerfuse.errors import InputError, PeerfuseWarning
+from peerfuse.errors import InputError, warn
 from peerfuse.experts.rows import Rows, match_names
 from peerfuse.fusion.survey import Facts, Profile
-
-
-def warn(text: str) -> None:
-    warnings.warn(text, PeerfuseWarning, stacklevel=3)
 
 
 @dataclass(frozen=True)

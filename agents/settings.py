@@ -147,17 +147,21 @@ class SwarmFile(Settings):
 
 def read_settings(kind: type[M], path: Path) -> M:
     try:
-        with path.open("rb") as file:
+        with path.open(encoding="utf-8-sig") as file:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB for a settings file")
-        values = tomllib.loads(data.decode("utf-8-sig"))
+        values = tomllib.loads(data)
     except OSError as error:
         raise InputError(f"can't read {path}: {error.strerror}; check the path") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hint = "write paths with / in place of \\" if b"\\" in data else "text needs straight quotes"
+        hint = (
+            "write paths with / in place of \\"
+            if "\\" in data
+            else "check that line, and that text has straight quotes"
+        )
         raise InputError(f"{path} is not valid TOML: {error}; {hint}") from None
     return check_settings(kind, values, str(path))
 

@@ -8,13 +8,13 @@ from peerfuse.agents.batches import Batches, Progress
 from peerfuse.agents.connection import Connection
 from peerfuse.agents.fault_control import FaultControl
 from peerfuse.agents.keys import KeyPair
-from peerfuse.agents.lineup import Lineup, warn
+from peerfuse.agents.lineup import Lineup
 from peerfuse.agents.result import Result
 from peerfuse.agents.roster import Roster
 from peerfuse.agents.settings import check_settings
-from peerfuse.errors import InputError
+from peerfuse.errors import InputError, warn
 from peerfuse.experts.rows import Rows
-from peerfuse.experts.site import Labelled
+from peerfuse.experts.site_data import Labelled
 from peerfuse.experts.tables import Table
 from peerfuse.fusion import distill
 from peerfuse.fusion import surrogate as surrogates

@@ -1,5 +1,7 @@
 """The errors that reach users. Each knows the exit code of the command that it ends."""
 
+import warnings
+
 
 class PeerfuseError(Exception):
     """Base class of everything that peerfuse raises on purpose."""
@@ -31,6 +33,10 @@ class OutOfTime(PeerfuseError, TimeoutError):
 
 class PeerfuseWarning(UserWarning):
     """An answer rests on an assumption, or lacks something that was asked for."""
+
+
+def warn(text: str) -> None:
+    warnings.warn(text, PeerfuseWarning, stacklevel=3)
 
 
 def one_line(error: BaseException) -> str:

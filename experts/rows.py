@@ -1,6 +1,7 @@
 """A batch of rows, in the form that travels: one block of numbers, and coded text columns."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -140,7 +141,7 @@ def label(value: Any) -> str:
 
 def loosely(name: str) -> str:
     """A name without what people vary: letter case, and spaces, hyphens or underscores between words."""
-    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", name.strip()).casefold()
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", unicodedata.normalize("NFKC", name).strip()).casefold()
 
 
 def match_names(wanted: Iterable[str], given: Sequence[str]) -> dict[str, str]:

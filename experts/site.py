@@ -7,19 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from peerfuse.errors import InputError
 from peerfuse.experts.expert import Expert, ModelFailure
-from peerfuse.experts.inputs import Form, Inputs
 from peerfuse.experts.loading import load_model
-from peerfuse.experts.rows import Array, Rows, label, match_names
-from peerfuse.experts.tables import read_table
+from peerfuse.experts.rows import Rows, label
+from peerfuse.experts.site_data import Labelled, as_labelled, open_data, settle_inputs
 from peerfuse.experts.torch_model import TorchModel, is_bare_module
 from peerfuse.experts.trial import declared_kind, feature_names, try_out
 
 HARMLESS_JOBS = ("predict", "evaluate", "calibrate")  # they neither use a site's rows nor move its model
 PERMISSIONS = (*HARMLESS_JOBS, "distill", "use_labels", "score", "ensemble", "share_rows", "train")
+DATA_KEYS = ("train_data", "holdout_data")
 HOLDOUT_ROWS = 5000  # enough to know the error to 1%
 TOO_SURE = 2.0  # a Gaussian whose holdout errors are this many times its std is widened
 
@@ -43,20 +42,6 @@ class Site:
     trusted: Sequence[str] | None = None
     rows_per_minute: int | None = None
     state_dir: str | Path | None = None
-
-
-@dataclass(frozen=True)
-class Labelled:
-    rows: Rows
-    y: Array | None  # numbers, or the swarm's labels as strings; None if the table has no target
-
-    def take(self, index: Array) -> "Labelled":
-        return Labelled(self.rows.take(index), None if self.y is None else self.y[index])
-
-    def thinned(self, most: int) -> "Labelled":
-        """At most that many rows, and the same ones every time."""
-        count = len(self.rows)
-        return self if count <= most else self.take(np.random.default_rng(0).choice(count, most, replace=False))
 
 
 @dataclass(frozen=True)
@@ -89,18 +74,21 @@ def _load(name: str, site: Site, target: str | None, folder: Path) -> LoadedSite
     if unknown := set(site.allow or ()) - set(PERMISSIONS):
         raise InputError(f"allow has no job {min(unknown)!r}; choose from {', '.join(PERMISSIONS)}")
     own_names = feature_names(model) or (list(site.features) if site.features else None)
-    tables = {key: _open(getattr(site, key), key, own_names, site, target, folder) for key in DATA_KEYS}
+    rename = dict(site.rename or {})
+    tables = {key: open_data(getattr(site, key), key, own_names, rename, target, folder) for key in DATA_KEYS}
     if is_bare_module(model):
         columns = own_names or next((table[0].names for table in tables.values() if table), None)
         model = TorchModel(model, len(columns) if columns else None)
     kind, warnings = declared_kind(model), list[str]()
-    inputs = _inputs(model, own_names, site, [table[0] for table in tables.values() if table], warnings)
+    inputs = settle_inputs(
+        model, own_names, rename, site.na_values or (), [table[0] for table in tables.values() if table], warnings
+    )
     coding = {label(own): label(shared) for own, shared in (site.labels or {}).items()}
     classes = _classes(model, coding) if kind == "classifier" else ()
     classifies = kind == "classifier" or (
         kind == "untrained" and model.__sklearn_tags__().estimator_type != "regressor"
     )
-    train, holdout = (_labelled(tables[key], key, inputs, coding if classifies else None) for key in DATA_KEYS)
+    train, holdout = (as_labelled(tables[key], key, inputs, coding if classifies else None) for key in DATA_KEYS)
     if holdout and holdout.y is None:
         raise InputError(f"holdout_data has no target column{f' {target!r}' if target else ''}; set `target` to it")
     for data in (train, holdout):
@@ -119,108 +107,6 @@ def _load(name: str, site: Site, target: str | None, folder: Path) -> LoadedSite
         loaded = _measured(loaded, holdout, warnings)
     state_dir = folder / (site.state_dir or "state")
     return replace(loaded, warnings=tuple(warnings), rows_per_minute=site.rows_per_minute, state_dir=state_dir)
-
-
-DATA_KEYS = ("train_data", "holdout_data")
-Opened = tuple[Rows, pd.Series | None]
-
-
-def _open(
-    data: Any, key: str, features: list[str] | None, site: Site, target: str | None, folder: Path
-) -> Opened | None:
-    """A table as its inputs and its target, under the site's own column names."""
-    if data is None:
-        return None
-    if isinstance(data, tuple) and len(data) == 2:
-        rows = Rows.of(data[0])
-        if len(rows) != len(data[1]):
-            raise InputError(f"{key} has {len(rows)} rows but {len(data[1])} targets")
-        return rows, pd.Series(np.ravel(data[1]))
-    table = read_table(folder / data) if isinstance(data, str | Path) else None
-    frame = table.frame if table else data if isinstance(data, pd.DataFrame) else Rows.of(data).frame()
-    rows = replace(Rows.of(frame), named=not isinstance(data, np.ndarray) and Rows.of(frame).named)
-    if target:
-        own = {shared: own for own, shared in (site.rename or {}).items()}.get(target, target)
-        found = list(match_names([own], rows.names).values())
-    else:  # the one column that the model doesn't take
-        used = match_names(features or rows.names, rows.names).values()
-        found = [name for name in rows.names if name not in used]
-    if len(found) != 1:
-        return rows, None
-    return rows.select([name for name in rows.names if name != found[0]]), frame.iloc[:, rows.names.index(found[0])]
-
-
-def _inputs(model: Any, own_names: list[str] | None, site: Site, tables: list[Rows], warnings: list[str]) -> Inputs:
-    width = getattr(model, "n_features_in_", None)
-    bare = width is not None and not feature_names(model)
-    named = [rows for rows in tables if rows.named]
-    if own_names is None and named:
-        own_names = [name for name in named[0].names if not name.startswith("Unnamed: ")]
-        if bare:
-            warnings.append("its model has no column names, so the order in its data is assumed; set `features`")
-    if own_names and width not in (None, len(own_names)):
-        raise InputError(
-            f"the model takes {width} columns, not the {len(own_names)} of {', '.join(own_names[:12])}; "
-            "set `features` to its columns, in order, and `target` to the label column"
-        )
-    rename = dict(site.rename or {})
-    forms: tuple[Form, ...] = ("array",) if bare else ("frame",) if feature_names(model) else ("frame", "array")
-    if own_names is None:
-        width = len(tables[0].names) if tables and width is None else width
-        if tables and len(tables[0].names) != width:
-            raise InputError(
-                f"the model takes {width} columns, but its data has {len(tables[0].names)}; pass (rows, targets)"
-            )
-        return Inputs(width=width, forms=forms, na_values=site.na_values or ())
-    spelling = match_names(own_names, named[0].names) if named else {}
-    columns = tuple(
-        rename.get(name, rename.get(spelling.get(name, ""), spelling.get(name, name))) for name in own_names
-    )
-    if len(set(columns)) < len(columns):
-        raise InputError("two of the model's columns have the same name; check `features` and `rename`")
-    if backwards := [shared for own, shared in rename.items() if shared in own_names and own not in own_names]:
-        raise InputError(f"`rename` maps the site's name to the swarm's; write {backwards[0]} on the left")
-    inputs = Inputs(columns, tuple(own_names), width, forms, None, site.na_values or ())
-    if not tables:
-        return inputs
-    categories: dict[str, set[str]] = {}
-    for rows in tables:
-        for name, words in inputs.tidy(_renamed(rows, inputs, "its data"))[0].texts.items():
-            categories.setdefault(name, set()).update(words)
-    blank_only = {name for name, words in categories.items() if _all_numbers(words) and site.na_values}
-    known = {name: sorted(words) for name, words in categories.items() if name not in blank_only}
-    return replace(inputs, categories=known, forms=(*forms, "categories") if known and not bare else forms)
-
-
-def _all_numbers(words: set[str]) -> bool:
-    return bool(pd.to_numeric(pd.Series(list(words)), errors="coerce").notna().all())
-
-
-def _renamed(rows: Rows, inputs: Inputs, key: str) -> Rows:
-    if inputs.columns is None or inputs.own_names is None:
-        return rows
-    if not rows.named and len(rows.names) == len(inputs.columns):
-        return replace(rows.select(rows.names, inputs.columns), named=True)
-    own, shared = match_names(inputs.own_names, rows.names), match_names(inputs.columns, rows.names)
-    sources = [own.get(a) or shared.get(b) for a, b in zip(inputs.own_names, inputs.columns, strict=True)]
-    if None in sources:
-        raise InputError(f"{key} has no column {inputs.own_names[sources.index(None)]!r}, which the model takes")
-    return rows.select([str(source) for source in sources], inputs.columns)
-
-
-def _labelled(table: Opened | None, key: str, inputs: Inputs, coding: dict[str, str] | None) -> Labelled | None:
-    if table is None:
-        return None
-    rows, y = inputs.tidy(_renamed(table[0], inputs, key))[0], table[1]
-    if y is None:
-        return Labelled(rows, None)
-    values = pd.to_numeric(y, errors="coerce").to_numpy(float, na_value=np.nan) if coding is None else y.to_numpy()
-    keep = np.flatnonzero(np.isfinite(values) if coding is None else y.notna())
-    if not len(keep):
-        raise InputError(f"{key} has no row with {'a number as its' if coding is None else 'a'} target")
-    if coding is not None:
-        values = np.array([coding.get(text, text) for text in map(label, values)])
-    return Labelled(rows.take(keep), values[keep])
 
 
 def _classes(model: Any, coding: dict[str, str]) -> tuple[str, ...]:

@@ -14,17 +14,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from peerfuse.errors import InputError, one_line
-from peerfuse.experts.rows import MAX_COLUMNS, label, match_names
+from peerfuse.errors import InputError, one_line, warn
+from peerfuse.experts.rows import MAX_COLUMNS, label, loosely, match_names
 
 MAX_BYTES = 4 << 30  # of a file, or of a workbook once unpacked
 HEAD_ROWS = 60  # the separator and the header are looked for in these
 BLANKS = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>"}
 # These mean "missing" among numbers. In a text column they may be a category that a model was trained on.
 NUMERIC_BLANKS = {blank.lower() for blank in BLANKS} | {"?", "-", "--", "\N{EM DASH}", "\N{EN DASH}", "."}
+TOTALS = {"total", "totals", "grand total"}
 POINT_NUMBER = r"[+-]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|[+-]?inf"
 COMMA_NUMBER = r"[+-]?(?:(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d*)?|,\d+)(?:e[+-]?\d+)?"
-GROUPING = "[ '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
+GROUPING = "[ '\N{RIGHT SINGLE QUOTATION MARK}]"
 
 
 @dataclass(frozen=True)
@@ -116,8 +117,6 @@ def _below_header(cells: pd.DataFrame, source: str) -> pd.DataFrame:
     # The header is the first row that is about as full as any: only an index column may lack a name.
     full = counts >= max(head.max() - 1, min(head.max(), 2))
     start = int(np.argmax(full))
-    if head.max() == 3 and counts[start] == 2 and filled[start, 0] and (counts[start:] == 3).any():
-        start += int(np.argmax(counts[start:] == 3)) if cells.iat[start, 0].rstrip().endswith(":") else 0
     header = [name.strip() for name in cells.iloc[start]]
     if all(re.fullmatch(POINT_NUMBER, name) for name in header if name) and any("." in name for name in header):
         raise InputError(f"{source} starts with numbers where the header should be; add a row of column names")
@@ -133,6 +132,10 @@ def _below_header(cells: pd.DataFrame, source: str) -> pd.DataFrame:
         raise InputError(f"{source} has two columns called {max(names, key=names.count)!r}; rename or drop one")
     keep = (counts > 0) & (np.arange(len(cells)) > start)
     keep &= ~np.logical_and.reduce([(cells.iloc[:, i] == cells.iat[start, i]).to_numpy() for i in used[:3]])
+    keep &= ~cells.iloc[:, 0].str.startswith("```").to_numpy(bool)
+    if keep.any() and loosely(cells.iat[last := np.flatnonzero(keep)[-1], used[0]]).rstrip(":") in TOTALS:
+        warn(f"the last row of {source} is a total, and is left out")
+        keep[last] = False
     if not keep.any():
         raise InputError(f"{source} has a header but no rows")
     return cells.iloc[keep, used].set_axis(names, axis=1).reset_index(drop=True)
@@ -151,7 +154,9 @@ def _typed(cells: pd.DataFrame, source: str) -> pd.DataFrame:
                 continue
             except (ValueError, TypeError):
                 pass
-        tidy = column.str.strip().str.lower().str.replace("\N{MINUS SIGN}", "-")
+        tidy = column.str.normalize("NFKC").str.strip().str.lower().str.replace("\N{MINUS SIGN}", "-")
+        tidy = tidy.str.replace(r"^\(([\d.,]+)\)$", r"-\1", regex=True)  # as accountants write a loss
+        tidy = tidy.str.replace(r"^(\d+[.,][\d.,]+)-$", r"-\1", regex=True)
         tidy = tidy.str.replace(rf"(\d){GROUPING}(\d{{3}})", r"\1\2", regex=True).mask(tidy.isin(NUMERIC_BLANKS))
         given = tidy.dropna()
         numeric = given.str.fullmatch(POINT_NUMBER) | given.str.fullmatch(COMMA_NUMBER)

@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from peerfuse.errors import InputError
 from peerfuse.experts.rows import Array, Rows
-from peerfuse.experts.site import Labelled
+from peerfuse.experts.site_data import Labelled
 from peerfuse.fusion import colbi, regression, rules, theory
 from peerfuse.fusion.ballot import Ballot, borrow_spread, call_roll, cast
 from peerfuse.fusion.model_file import ModelInfo, Stored

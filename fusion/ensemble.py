@@ -7,10 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from peerfuse.errors import InputError
+from peerfuse.errors import InputError, warn
 from peerfuse.experts.expert import Expert, ModelFailure, Vote
 from peerfuse.experts.export import export, holds_rows
 from peerfuse.experts.inputs import Inputs
+from peerfuse.experts.onnx_model import require_onnx
 from peerfuse.experts.rows import Array, Rows
 from peerfuse.experts.sandbox import GraphOverran, Sandbox
 from peerfuse.experts.site import LoadedSite
@@ -98,13 +99,15 @@ class Ensemble:
         return {name: value / sum(raw.values()) for name, value in raw.items()}
 
     def __call__(self, rows: Rows) -> Fused:
+        require_onnx()
         classes = np.array(self.classes)
         total, weights = np.zeros((len(rows), len(classes) or 2)), np.zeros((len(rows), 1))
         for name, weight in self.weights().items():
             member = self.members[name]
             try:
                 vote = member.vote(self.sandbox, rows)
-            except ModelFailure:
+            except ModelFailure as failure:
+                warn(f"the model of site {name} is left out: {failure}")
                 continue
             errors = [error for own in self.scores.values() if (error := own.get(name)) is not None]
             if len(classes):

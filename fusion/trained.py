@@ -8,7 +8,7 @@ from peerfuse.errors import PeerfuseError
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.rows import Array, Rows
 from peerfuse.experts.sandbox import GraphOverran, Sandbox
-from peerfuse.experts.site import Labelled
+from peerfuse.experts.site_data import Labelled
 from peerfuse.experts.trainable import run_layers
 from peerfuse.fusion.model_file import Stored
 from peerfuse.fusion.rules import Fused

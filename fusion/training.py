@@ -15,7 +15,7 @@ from pydantic import Field
 from peerfuse.errors import InputError, one_line
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.rows import Array
-from peerfuse.experts.site import Labelled
+from peerfuse.experts.site_data import Labelled
 from peerfuse.experts.torch_model import TorchModel
 from peerfuse.experts.trainable import OPTIMISER, State, Trainable, trainable
 from peerfuse.fusion.steps import Method, Options, Receive, Seat, Send, compute, gather, query

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from peerfuse.agents.batches import Progress
-from peerfuse.agents.lineup import Lineup, warn
+from peerfuse.agents.lineup import Lineup
 from peerfuse.agents.swarm import Swarm
-from peerfuse.errors import InputError, PeerfuseError
+from peerfuse.errors import InputError, PeerfuseError, warn
 from peerfuse.experts.rows import Array, label, match_names
 from peerfuse.experts.tables import Table
 from peerfuse.fusion.ballot import Ballot

@@ -9,8 +9,7 @@ from typing import Any
 import pandas as pd
 
 from peerfuse._files import write_whole
-from peerfuse.agents.lineup import warn
-from peerfuse.errors import InputError
+from peerfuse.errors import InputError, warn
 
 FORMULA = re.compile(r"\s*(?:[=@].|[+-].*[(|!])", re.DOTALL)  # but not a plain "-3" or "+44 20 7946"
 EXCEL_ROWS = 1_048_575

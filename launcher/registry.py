@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from peerfuse.agents.keys import KeyPair
-from peerfuse.agents.lineup import warn
 from peerfuse.agents.roster import Peer, Roster
-from peerfuse.errors import InputError
+from peerfuse.errors import InputError, warn
 
 ENTRY_VERSION = 1
 

@@ -17,9 +17,8 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from peerfuse.agents.lineup import warn
 from peerfuse.agents.settings import SETTINGS_VERSION
-from peerfuse.errors import InputError
+from peerfuse.errors import InputError, warn
 from peerfuse.experts.rows import Array, label
 from peerfuse.experts.tables import Table
 from peerfuse.launcher.output import write_table

@@ -43,6 +43,11 @@ class OnlyDensity:
         return stats.norm.logpdf(y, *self._inner.predict(rows, return_std=True))
 
 
+class Mean:
+    def predict(self, rows):
+        return np.mean(rows, axis=1)
+
+
 def gaussians(count, kind=Gaussian, **options):
     return {f"s{number:02}": kind(number, **options) for number in range(count)}
 

@@ -21,6 +21,7 @@ CLEAN = pd.DataFrame({"id": ["007", "12"], "size": [1234.5, np.nan], "rate": [-0
         "id;size;rate;job\n007;1.234,5;-0,25;cook\n12;?;3;?\n",
         "id\tsize\trate\tjob\n007\t1 234.5\t\N{MINUS SIGN}0.25\tcook\n12\tn/a\t3.0e0\t?\n",
         'Sales, by region\n\nid , size , rate,job,\n007,"1,234.5", -.25,cook,\n,,,,\n12,,+3,?,\n\n',
+        "```\nid,size,rate,job\n007,\N{FULLWIDTH DIGIT ONE}234.5,(0.25),cook\n12,,3,?\n```\n",
         "sep=|\nid|size|rate|job\n007|1234.5|-0.25|cook\nid|size|rate|job\n12||3|?\n",
     ],
 )
@@ -54,6 +55,12 @@ def test_an_ambiguous_table_is_explained(data, complaint, tmp_path):
     (tmp_path / "t.csv").write_bytes(data)
     with pytest.raises(InputError, match=complaint):
         read_table(tmp_path / "t.csv")
+
+
+def test_a_total_is_not_a_row(tmp_path):
+    (tmp_path / "t.csv").write_text("id,a\nx,1\nTotal,1\n")
+    with pytest.warns(PeerfuseWarning, match="total"):
+        assert list(read_table(tmp_path / "t.csv").frame.id) == ["x"]
 
 
 def test_text_is_never_written_as_a_formula(tmp_path):

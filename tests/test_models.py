@@ -118,6 +118,11 @@ def test_rename_and_na_values():
     np.testing.assert_allclose(alone(site, X.assign(b=-999))["mean"], expected)
 
 
+def test_a_stray_word_in_a_site_s_data_does_not_make_the_column_text():
+    data = DATA.astype({"a": object}).replace({DATA.a[0]: "kg"})
+    assert InMemory({"a": Site(Ridge().fit(X, Y), train_data=data)}, "y").facts.scales[0] > 1
+
+
 def test_a_bare_array_model_warns_that_the_order_is_assumed_and_text_is_never_read_as_a_gap():
     model = lightgbm.LGBMRegressor(n_estimators=5, verbose=-1).fit(X.to_numpy(), Y)
     with LocalSwarm({"bare": model, "named": Site(model, holdout_data=DATA)}, target="y", quorum=1) as swarm:

@@ -1,7 +1,6 @@
 """The real protocol code on virtual time."""
 
 import logging
-import os
 
 import numpy as np
 import pytest

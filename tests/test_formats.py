@@ -1,0 +1,51 @@
+"""Files as released versions wrote them. Samples are only ever added. Their keys guard nothing."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT, regression_table
+from sklearn.linear_model import BayesianRidge, SGDRegressor
+
+import peerfuse
+from peerfuse.agents.process import deployed_setup
+from peerfuse.agents.settings import read_settings
+from peerfuse.fusion.calibration import Calibration
+from peerfuse.launcher.scenario import Scenario
+
+FOLDER = ROOT / "tests/formats/1"
+EXPECTED = pd.read_csv(FOLDER / "expected.csv")
+
+
+@pytest.mark.parametrize("name", ["distilled", "ensemble-s0", "trained"])
+def test_a_model_predicts_as_it_did(name):
+    model = peerfuse.load(FOLDER / f"{name}.npz")
+    np.testing.assert_allclose(model.predict(EXPECTED), EXPECTED[name], 1e-5)
+    assert model.contributors == ["s0", "s1", "s2"]
+
+
+def test_settings_keys_and_calibrations_open():
+    setup = deployed_setup(FOLDER / "swarm.toml", "north", FOLDER / "site.toml")
+    assert setup.site.expert.inputs.columns == ("a", "b", "c") and setup.keys.public == setup.roster.agents["north"].key
+    calibration = Calibration.read(setup.roster.calibration)
+    assert calibration.threshold(0.9) == calibration.scores[22] and set(calibration.weighting.weights) == {
+        "s0",
+        "s1",
+        "s2",
+    }
+    assert read_settings(Scenario, FOLDER / "scenario.toml").step[0].job_step == 1
+
+
+def test_a_checkpoint_resumes_and_a_server_s_state_grows(tmp_path):
+    shutil.copytree(FOLDER, tmp_path, dirs_exist_ok=True)
+    data = [regression_table(50, seed) for seed in range(3)]
+    sites = {f"s{i}": peerfuse.Site(SGDRegressor(), train_data=d[:40], holdout_data=d[40:]) for i, d in enumerate(data)}
+    with peerfuse.LocalSwarm(sites, target="y") as swarm:
+        model = swarm.train("average", iterations=2, checkpoint=tmp_path / "checkpoint.npz")
+    np.testing.assert_allclose(model.predict(EXPECTED), EXPECTED.trained, 1e-3)
+    site = peerfuse.Site(
+        BayesianRidge().fit(data[0].drop(columns="y"), data[0].y), holdout_data=data[1], state_dir=tmp_path
+    )
+    with peerfuse.LocalSwarm({"s0": site, "new": site}, target="y") as swarm:
+        assert swarm.ensemble("s0").contributors == ["new", "s0", "s1", "s2"]
