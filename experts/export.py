@@ -1,5 +1,7 @@
 """A site's model as an ONNX graph that has been checked against the original."""
 
+import importlib
+import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,7 +15,9 @@ from peerfuse.experts.onnx_model import OnnxModel, require_onnx
 from peerfuse.experts.rows import Rows
 from peerfuse.experts.sandbox import MAX_MODEL_BYTES, check_graph
 
-AGREEING = 0.98  # of the rows: float32 sends a few to the other side of a tree's threshold
+# The root mean square difference allowed, as a share of the predictions' spread or in probability. It isn't zero
+# because float32 sends some rows to the other side of a tree's threshold.
+TOLERANCE = 0.03
 # Fitted attributes that are training rows, and the operators that such models become.
 ROW_ATTRIBUTES = ("_fit_X", "support_vectors_", "X_train_", "X_fit_", "X_", "inducing_", "component_indices_")
 ROW_OPERATORS = {"SVMClassifier", "SVMRegressor", "Scan", "TopK"}
@@ -45,8 +49,10 @@ def export(expert: Expert, rows: Rows) -> bytes:
         except Exception as error:
             problem = one_line(error)
             continue
-        slack = 1e-3 * (1 if expert.classes else np.std(wanted.values[:, 0]) + 1e-3 * np.abs(wanted.values[:, 0]).max())
-        if np.mean((np.abs(said.values - wanted.values)[wanted.ok, columns] <= slack).all(axis=1)) < AGREEING:
+        if not (wanted.ok & said.ok).any():
+            continue
+        unit = 1 if expert.classes else np.std(wanted.values[:, 0]) + 1e-4 * np.abs(wanted.values[:, 0]).max()
+        if np.sqrt(np.mean((said.values - wanted.values)[wanted.ok & said.ok, columns] ** 2)) > TOLERANCE * unit:
             problem = "the converted model answers differently"
         elif len(data) > MAX_MODEL_BYTES:
             problem = f"it is over the limit of {MAX_MODEL_BYTES >> 20} MiB"
@@ -82,4 +88,30 @@ def _convert(model: Any, inputs: list[tuple[str, int, bool]]) -> bytes:
 
     types = [(name, (StringTensorType if text else FloatTensorType)([None, width])) for name, width, text in inputs]
     with warnings.catch_warnings(action="ignore"):
-        return bytes(convert_sklearn(model, "model", types).SerializeToString())  # named, or it differs every time
+        _teach_boosters()
+        # A graph with no name gets a random one, and would count as a new model at every visit.
+        return bytes(convert_sklearn(model, "model", types, target_opset={"": 17, "ai.onnx.ml": 3}).SerializeToString())
+
+
+def _teach_boosters() -> None:
+    """skl2onnx converts XGBoost's and LightGBM's models once it is given onnxmltools' converters."""
+    from skl2onnx import update_registered_converter
+    from skl2onnx.common import shape_calculator as shapes
+
+    for library, prefix, module in (("xgboost", "XGB", "XGBoost"), ("lightgbm", "LGBM", "LightGbm")):
+        if library in sys.modules:
+            convert = getattr(
+                importlib.import_module(f"onnxmltools.convert.{library}.operator_converters.{module}"),
+                f"convert_{library}",
+            )
+            for task, shape, options in (
+                ("Regressor", shapes.calculate_linear_regressor_output_shapes, {"split": None}),
+                (
+                    "Classifier",
+                    shapes.calculate_linear_classifier_output_shapes,
+                    {"nocl": [True, False], "zipmap": [True, False]},
+                ),
+            ):
+                update_registered_converter(
+                    getattr(sys.modules[library], prefix + task), prefix + task, shape, convert, options=options
+                )

@@ -17,6 +17,7 @@ class Trainable(Protocol):
     """`y` holds numbers, or indices into the swarm's classes. `outputs` gives one column, or class probabilities."""
 
     model: Any
+    learned: list[str]  # the arrays that gradients move, and not the running statistics or counters
 
     def state(self) -> State: ...
 
@@ -53,6 +54,7 @@ class SklearnTrainer:
         options = {"classes": np.arange(classes)} if classes else {}
         self.model.partial_fit(np.zeros((1, width)), np.zeros(1, int), **options)  # this makes its arrays
         self._deep = hasattr(self.model, "coefs_")
+        self.learned = list(self.export()[1])
 
     def _layers(self) -> list[tuple[Array, Array]]:
         if self._deep:
@@ -105,6 +107,7 @@ class TorchTrainer:
 
         self.model, self._places = model, np.array(places, np.int64)
         self._parameters = {name: p for name, p in model.module.named_parameters() if p.requires_grad}
+        self.learned = list(self._parameters)
         self._adam = torch.optim.Adam(self._parameters.values(), lr=rate)
         for p in self._parameters.values():
             self._adam.state[p] = {

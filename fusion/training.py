@@ -25,6 +25,8 @@ from peerfuse.fusion.trained import Scaling
 Scheme = Literal["ring", "weighted", "average"]
 LAPS = 40  # in one stage
 VALIDATION_ROWS = 5000
+# Mixing updates that point different ways shortens the step, so the server also tries it this much longer.
+STRETCHES = (0.0, 0.5, 1.0)
 
 
 class Recipe(Options):
@@ -244,11 +246,17 @@ def _iteration(
 
     def fuse() -> tuple[State, Array]:
         weights = np.array([letter["batches"] for letter in letters.values()], float)
-        if weighted and me.site.holdout:
-            x, y = learner.scaling.pairs(me.site.holdout.thinned(VALIDATION_ROWS))
-            truth = np.eye(len(learner.scaling.classes))[y] if learner.scaling.classes else y[:, None]
-            weights = least_squares_weights(np.array([learner.outputs(own, x) for own in states]), truth)
-        return combine(states, weights / weights.sum()), weights / weights.sum()
+        if not (weighted and me.site.holdout):
+            return combine(states, weights / weights.sum()), weights / weights.sum()
+        x, y = learner.scaling.pairs(me.site.holdout.thinned(VALIDATION_ROWS))
+        truth = np.eye(len(learner.scaling.classes))[y] if learner.scaling.classes else y[:, None]
+        weights = least_squares_weights(np.array([learner.outputs(own, x) for own in states]), truth)
+        mixed = combine(states, weights)
+        further = [
+            mixed | {name: mixed[name] + more * (mixed[name] - state[name]) for name in learner.model.learned}
+            for more in STRETCHES
+        ]
+        return min(further, key=lambda own: float(np.sum((learner.outputs(own, x) - truth) ** 2))), weights
 
     state, weights = (yield from compute(fuse)) if states else (state, np.empty(0))  # the last good model stays
     over = job.iteration + 1 >= recipe.iterations

@@ -19,7 +19,7 @@ from peerfuse.fusion.rules import Fused
 from peerfuse.fusion.scoring import gain, losses
 from peerfuse.launcher.labelled import Poll, poll_sites, split_target
 
-FUSION, AVERAGE = "fusion", "plain average"
+AVERAGE = "plain average"
 BINS, MAX_CLASS_BINS = 10, 40
 
 
@@ -191,7 +191,11 @@ def describe_gain(gain_: list[float] | None) -> str:
 
 def contenders(summary: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
     average = [(AVERAGE, summary["plain_average"])] if "plain_average" in summary else []
-    return [*summary["sites"].items(), *average, (f"{FUSION} ({summary['rule']})", summary["fusion"])]
+    return [
+        *summary["sites"].items(),
+        *average,
+        (f"fusion ({summary['rule']})" if summary["sites"] else "model", summary["fusion"]),
+    ]
 
 
 def score_table(summary: dict[str, Any]) -> tuple[list[str], list[list[Any]]]:

@@ -24,6 +24,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 
 from peerfuse import InputError, LocalSwarm, PeerfuseWarning, Site, check_expert
+from peerfuse.experts.expert import ModelFailure
+from peerfuse.experts.export import export
+from peerfuse.experts.onnx_model import OnnxModel
 from peerfuse.experts.site import load_site
 
 DATA = regression_table(300)
@@ -40,7 +43,7 @@ def alone(site, rows=X, target="y"):
         (make_pipeline(StandardScaler(), BayesianRidge()), "gaussian"),
         (GridSearchCV(Ridge(), {"alpha": [0.1, 1]}), "point"),
         (xgboost.XGBRegressor(n_estimators=5), "point"),
-        (lightgbm.LGBMRegressor(n_estimators=5, verbose=-1), "point"),
+        (lightgbm.LGBMRegressor(n_estimators=5, verbose=-1, n_jobs=1), "point"),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -49,6 +52,35 @@ def test_regressors_from_joblib_files(model, kind, tmp_path):
     site = Site(tmp_path / "m.joblib", holdout_data=DATA)
     assert load_site("a", site).expert.kind == kind and check_expert(model, X) == []
     np.testing.assert_allclose(alone(site, DATA[["c", "y", "a", "b"]])["mean"], model.predict(X), 1e-6, 1e-9)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        xgboost.XGBRegressor(n_estimators=5),
+        xgboost.XGBClassifier(n_estimators=5),
+        lightgbm.LGBMRegressor(n_estimators=5, verbose=-1, n_jobs=1),
+        lightgbm.LGBMClassifier(n_estimators=5, verbose=-1, n_jobs=1),
+        RandomForestRegressor(20),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_models_convert_to_onnx(model):
+    site = load_site(
+        "a", Site(model.fit(X.to_numpy(), (Y > 1) * 1), features=list(X), holdout_data=DATA.assign(y=(Y > 1) * 1))
+    )
+    graph = OnnxModel(export(site.expert, site.holdout.rows))
+    np.testing.assert_allclose(graph.predict(X), model.predict(X.to_numpy()), atol=1e-4)
+
+
+def test_a_conversion_that_answers_differently_is_not_shared():
+    class Unfaithful(Ridge):
+        def to_onnx(self):
+            return skl2onnx.to_onnx(Ridge().fit(X.to_numpy(), -Y), X.to_numpy(np.float32)).SerializeToString()
+
+    site = load_site("a", Site(Unfaithful().fit(X, Y), holdout_data=DATA))
+    with pytest.raises(ModelFailure, match="answers differently"):
+        export(site.expert, site.holdout.rows)
 
 
 def test_skops_and_onnx_regressors(tmp_path):
@@ -81,7 +113,7 @@ def test_a_swarm_of_four_libraries_with_text_columns_and_different_codings(tmp_p
     (tmp_path / "m.onnx").write_bytes(skl2onnx.convert_sklearn(logistic, initial_types=types).SerializeToString())
     typed = x.astype({"job": "category"})
     boosted = xgboost.XGBClassifier(n_estimators=5, enable_categorical=True).fit(typed, y == "low")
-    light = lightgbm.LGBMClassifier(n_estimators=5, verbose=-1).fit(typed[["job", "c"]], y)
+    light = lightgbm.LGBMClassifier(n_estimators=5, verbose=-1, n_jobs=1).fit(typed[["job", "c"]], y)
     x.assign(level=y).to_csv(tmp_path / "train.csv", index=False)
     data = {"train_data": tmp_path / "train.csv"}
     with pytest.raises(InputError, match="set `labels`"):
@@ -112,7 +144,7 @@ def test_a_classifier_without_probabilities_votes_for_its_class():
 
 def test_rename_and_na_values():
     own = DATA.rename(columns={"a": "alpha", "y": "outcome"})
-    model = lightgbm.LGBMRegressor(n_estimators=5, verbose=-1).fit(own.drop(columns="outcome"), Y)
+    model = lightgbm.LGBMRegressor(n_estimators=5, verbose=-1, n_jobs=1).fit(own.drop(columns="outcome"), Y)
     site = Site(model, holdout_data=own, rename={"alpha": "a", "outcome": "y"}, na_values={"b": [-999]})
     expected = model.predict(own.drop(columns="outcome").assign(b=np.nan))
     np.testing.assert_allclose(alone(site, X.assign(b=-999))["mean"], expected)
@@ -124,7 +156,7 @@ def test_a_stray_word_in_a_site_s_data_does_not_make_the_column_text():
 
 
 def test_a_bare_array_model_warns_that_the_order_is_assumed_and_text_is_never_read_as_a_gap():
-    model = lightgbm.LGBMRegressor(n_estimators=5, verbose=-1).fit(X.to_numpy(), Y)
+    model = lightgbm.LGBMRegressor(n_estimators=5, verbose=-1, n_jobs=1).fit(X.to_numpy(), Y)
     with LocalSwarm({"bare": model, "named": Site(model, holdout_data=DATA)}, target="y", quorum=1) as swarm:
         with pytest.warns(PeerfuseWarning) as caught:
             result = swarm.predict(X.astype({"a": object}).replace({X.a[1]: "twelve"}))
