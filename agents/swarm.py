@@ -16,7 +16,7 @@ from peerfuse.errors import InputError, warn
 from peerfuse.experts.rows import Rows
 from peerfuse.experts.site_data import Labelled
 from peerfuse.experts.tables import Table
-from peerfuse.fusion import distill
+from peerfuse.fusion import distill, lessons
 from peerfuse.fusion import surrogate as surrogates
 from peerfuse.fusion.calibration import Calibration
 from peerfuse.fusion.model_file import Stored
@@ -122,7 +122,7 @@ class Swarm(FaultControl):
         lineup.require_fitted()
         if probes is not None:
             rows, select = self._prepare(probes, via)
-            options["rows"] = select(lineup, Labelled(rows, None).thinned(distill.MAX_ROWS).rows)
+            options["rows"] = select(lineup, Labelled(rows, None).thinned(lessons.MAX_ROWS).rows)
         masked = self._local and solver == "auto" and (probes is None or use_labels)
         answer = self._connection.ask("distill", options, schedule=cast(Schedule, schedule), masked=masked, via=via)
         return self._model(answer)

@@ -9,18 +9,18 @@ from scipy.special import softmax
 
 from peerfuse.errors import InputError
 from peerfuse.experts.rows import Array, Rows
-from peerfuse.experts.site_data import Labelled
 from peerfuse.fusion import colbi, regression, rules, theory
-from peerfuse.fusion.ballot import Ballot, borrow_spread, call_roll, cast
+from peerfuse.fusion.ballot import borrow_spread, call_roll, cast
+from peerfuse.fusion.lessons import MAX_ROWS, prepare
 from peerfuse.fusion.model_file import ModelInfo, Stored
-from peerfuse.fusion.predict import MAX_CELLS, MAX_ITERATIONS, PredictJob, choose_rule, predict
+from peerfuse.fusion.predict import MAX_CELLS, MAX_ITERATIONS, choose_rule
 from peerfuse.fusion.regression import Examples
-from peerfuse.fusion.steps import MASKED_QUORUM, Method, Options, Seat, add_up, compute, decide, gather
-from peerfuse.fusion.surrogate import Encoder, Kind, Surrogate
+from peerfuse.fusion.steps import Method, Options, Seat, add_up, compute, gather
+from peerfuse.fusion.surrogate import Encoder, Kind, Surrogate, limited, spread_features
 from peerfuse.fusion.survey import Facts
 
 Solver = Literal["auto", "colbi"]
-MAX_ROWS, MIN_PROBES = 20_000, 10  # of probes, or of one site's rows; more are thinned out
+MIN_PROBES = 10
 HIDDEN = {"linear": 0, "kernel": 1024, "neural": 128}
 COLBI_HIDDEN = 128  # its messages hold every agent's weights
 MAX_INPUTS = 2000
@@ -39,93 +39,34 @@ class DistillJob(Options):
 
 def distill(me: Seat, facts: Facts, job: DistillJob) -> Method[dict[str, Any]]:
     _check_privacy(me, facts, job)
-    site, probes = me.site, job.rows
-    # Every query of the black box comes first, so that it is known who takes part before anything is added up.
-    train = site.train.thinned(MAX_ROWS) if site.train and (probes is None or job.use_labels) else None
-    if probes is None and train is None:
-        me.refusal = me.refusal or "it has no train_data"
-    labelled = train is not None and train.y is not None and job.use_labels and "use_labels" in site.allow
-    if probes is None:
-        asked = yield from cast(me, facts, train.rows if train else _no_rows(), False)
-        fused, failure = None, asked.failure
-    else:
-        answer = yield from predict(me, facts, PredictJob(rows=probes, rule=job.rule))
-        fused = rules.Fused(answer.get("mean"), answer.get("std"), answer.get("proba")) if me.opens else None
-        failure = (yield from decide(me, answer.get("notes", {}))).get(me.name, {}).get("failed")
-    me.refusal = me.refusal or failure
-    holdout = site.holdout.thinned(MAX_ROWS) if site.holdout and not me.refusal else None
-    said = (yield from cast(me, facts, holdout.rows, False)) if holdout else None
-    if probes is not None and holdout is not None and not set(probes.names) <= set(holdout.rows.names):
-        holdout = None  # it lacks columns that other sites use
-    roles = yield from gather(
-        {"failed": me.refusal, "holdout": holdout is not None, "labels": labelled and not me.refusal}
-    )
-    missing = {name: role["failed"] for name, role in roles.items() if role["failed"]}
-    me.require_quorum(missing)
-    tuners, labellers = ([name for name, role in roles.items() if role[key]] for key in ("holdout", "labels"))
-    if job.use_labels and len(labellers) < (1 if probes is None else MASKED_QUORUM):
-        raise InputError("--use-labels needs sites that allow use_labels, and have the target in their train_data")
-    if me.masked and len(tuners) < MASKED_QUORUM:
-        tuners, holdout = [], None
-    train = None if me.refusal or (probes is not None and not labelled) else train
-
-    encoder = yield from _encoder(facts, probes, train)
-    y_centre, y_scale = yield from decide(me, _y_scale(facts, fused))
-    taught = nothing = Examples(np.empty((0, len(encoder.reach))), np.empty((0, len(facts.classes) or 1)), np.empty(0))
-
-    def examples(rows: Rows, source: Array | rules.Fused) -> Examples:
-        y, variance = _targets(facts, source, y_centre, y_scale)
-        return Examples(encoder(rows), y, variance).take(np.isfinite(y.sum(axis=1)))
-
-    if train:
-        taught = examples(train.rows, train.y if labelled and train.y is not None else _as_fused(asked))
-    (private,) = yield from add_up(np.array([len(taught.z)]))
-    if probes is not None and fused is not None:
-        taught = taught + examples(probes, fused)  # every agent has the probes, so the opener alone teaches them
-    hidden = _hidden_features(job, encoder, int(private), probes)
-
-    if tuners:
-        checks = examples(holdout.rows, holdout.y) if holdout and holdout.y is not None else nothing
-        fitted = yield from regression.fit(me, job.surrogate, encoder, hidden, job.seed, taught, checks)
-    else:  # choose on a fifth of the examples, and then fit on all
+    lessons = yield from prepare(me, facts, job.rows, job.rule, job.use_labels)
+    encoder, taught, checks = lessons.encoder, lessons.taught, lessons.holdout
+    hidden = _hidden_features(job, encoder, lessons.private_rows, job.rows)
+    if not lessons.tuners:  # choose on a fifth of the examples, and then fit on all
         fresh = np.arange(len(taught.z)) % 5 == 4
-        checks = taught.take(fresh)
-        fitted = yield from regression.fit(me, job.surrogate, encoder, hidden, job.seed, taught.take(~fresh), checks)
-    model = Surrogate(encoder, fitted.features, fitted.weights, None, y_centre, y_scale)
-    out = yield from compute(lambda: fitted.features.times(checks.z, fitted.weights))
-    squares = ((out - checks.y) ** 2).sum(axis=1)
-    count, error, wrong = yield from add_up(
-        np.array([len(out), squares.sum(), np.sum(out.argmax(1) != checks.y.argmax(1))])
-    )
-    if not count:
-        raise InputError("the sites could answer too few of the rows to distil a model from")
+        taught, checks = taught.take(~fresh), taught.take(fresh)
+    fit = yield from regression.fit(me, job.surrogate, encoder, hidden, job.seed, taught, checks)
+    model = Surrogate(encoder, fit.features, fit.weights, None, lessons.y_centre, lessons.y_scale)
     if not facts.classes:
-        model = replace(
-            model, spread=(yield from regression.fit_spread(checks.z, out[:, 0], squares + checks.variance, count))
-        )
-        if not tuners:
-            model = model.with_weights(
-                (yield from regression.solved_by_opener(me, fitted.features, taught, np.array([fitted.ridge])))[0]
-            )
+        # The sums behind a spread would show holdout rows, so without masks those only set its size.
+        model = replace(model, spread=(yield from _spread(model, checks if me.masked else lessons.taught, checks)))
+        if not lessons.tuners:
+            (weights,) = yield from regression.solved_by_opener(me, fit.features, lessons.taught, np.array([fit.ridge]))
+            model = replace(model, weights=weights)
 
-    details: dict[str, Any] = {"ridge": fitted.ridge, "length_scale": fitted.length, "features": fitted.features.size}
-    extras: dict[str, Any] = {}
-    if probes is not None and job.solver == "colbi":
-        model, extras, published = yield from _published(me, facts, job, probes, model, fitted.ridge)
-        details |= published
-        missing |= extras.pop("failed")
-        out = fitted.features.times(checks.z, model.weights)
-        error, wrong = yield from add_up(
-            np.array([((out - checks.y) ** 2).sum(), np.sum(out.argmax(1) != checks.y.argmax(1))], float)
-        )
-    details["holdout_error"] = (
-        (wrong / count if facts.classes else (error / count) ** 0.5 * y_scale) if tuners else None
-    )
-    # Fidelity is to each site's own model on its holdout; or else to what the surrogate was taught.
-    if tuners:
-        checks = examples(holdout.rows, _as_fused(said)) if holdout and said else nothing
-    details["fidelity"] = yield from _fidelity(model, checks)
-    details |= {"probes": "the sites' own rows" if probes is None else len(probes), "labels_from": labellers}
+    details: dict[str, Any] = {"solver": job.solver, "ridge": fit.ridge, "length_scale": fit.length}
+    missing, extras = lessons.missing, dict[str, Any]()
+    if job.rows is not None and job.solver == "colbi":
+        model, extras, published = yield from _published(me, facts, job, job.rows, model, fit.ridge)
+        details, missing = details | published, missing | extras.pop("failed")
+    on_holdouts = yield from _compare(model, lessons.holdout)
+    details |= {
+        "features": fit.features.size,
+        "probes": "the sites' own rows" if job.rows is None else len(job.rows),
+        "labels_from": lessons.labellers,
+        "holdout_error": on_holdouts and (1 - on_holdouts["agreement"] if facts.classes else on_holdouts["rmse"]),
+        "fidelity": (yield from _compare(model, lessons.holdout_as_said if lessons.tuners else checks)),
+    }
     own_details, arrays = model.parts()
     info = ModelInfo(
         kind="distilled",
@@ -134,10 +75,24 @@ def distill(me: Seat, facts: Facts, job: DistillJob) -> Method[dict[str, Any]]:
         classes=facts.classes,
         contributors=tuple(name for name in me.members if name not in missing),
         missing=missing,
-        tuned_on=tuple(tuners),
-        details=own_details | details | {"solver": job.solver},
+        tuned_on=tuple(lessons.tuners),
+        details=own_details | details,
     )
     return {"model": Stored(info=info, arrays=arrays).model_dump(), **extras}
+
+
+def _spread(model: Surrogate, shaping: Examples, sizing: Examples) -> Method[Array]:
+    def misses(examples: Examples) -> tuple[Array, Array]:
+        mean = model.features.times(examples.z, model.weights)[:, 0]
+        return spread_features(examples.z, mean), (mean - examples.y[:, 0]) ** 2 + examples.variance
+
+    spread = yield from regression.fit_spread(*(yield from compute(lambda: misses(shaping))))
+    psi, squares = yield from compute(lambda: misses(sizing))
+    count, ratio = yield from add_up(np.array([len(psi), np.sum(squares / np.exp(limited(psi @ spread, spread)))]))
+    if not count:
+        raise InputError("the sites could answer too few of the rows to distil a model from")
+    spread[0] += np.log(ratio / count + 1e-18)
+    return spread
 
 
 def _check_privacy(me: Seat, facts: Facts, job: DistillJob) -> None:
@@ -155,49 +110,6 @@ def _check_privacy(me: Seat, facts: Facts, job: DistillJob) -> None:
         )
     if job.rows is not None and not MIN_PROBES <= len(job.rows) <= MAX_ROWS:
         raise InputError(f"give from {MIN_PROBES} to {MAX_ROWS:,} probes; there are {len(job.rows):,}")
-
-
-def _no_rows() -> Rows:
-    return Rows((), np.empty((0, 0)), {})
-
-
-def _as_fused(ballot: Ballot) -> rules.Fused:
-    if ballot.proba is not None:
-        return rules.Fused(proba=np.where(ballot.ok[:, None], ballot.proba, np.nan))
-    return rules.Fused(np.where(ballot.ok, ballot.mean, np.nan), ballot.std)
-
-
-def _targets(facts: Facts, source: Array | rules.Fused, centre: float, scale: float) -> tuple[Array, Array]:
-    if not isinstance(source, rules.Fused):
-        y = source[:, None] == np.array(facts.classes) if facts.classes else (source[:, None] - centre) / scale
-        return y.astype(float), np.zeros(len(y))
-    if source.proba is not None:
-        return source.proba, np.zeros(len(source.proba))
-    assert source.mean is not None and source.std is not None
-    return (source.mean[:, None] - centre) / scale, np.nan_to_num(source.std / scale) ** 2
-
-
-def _y_scale(facts: Facts, fused: rules.Fused | None) -> tuple[float, float]:
-    if fused is None or fused.mean is None or np.isnan(fused.mean).all():
-        return facts.y_centre, facts.y_scale or 1.0
-    return float(np.nanmean(fused.mean)), float(np.nanstd(fused.mean)) or 1.0
-
-
-def _encoder(facts: Facts, probes: Rows | None, train: Labelled | None) -> Method[Encoder]:
-    if probes is None:
-        own = [
-            bool(train and scale and np.isnan(train.rows.numbers(name)).any())
-            for name, scale in zip(facts.columns, facts.scales, strict=True)
-        ]
-        gaps = yield from add_up(np.array(own, int))
-        return Encoder(
-            columns=facts.columns, centres=facts.centres, scales=facts.scales, gaps=tuple((gaps > 0).tolist())
-        )
-    values = np.ma.masked_invalid(probes.values)
-    centres, scales = values.mean(axis=0).filled(0), values.std(axis=0).filled(0)
-    scales = np.where(scales > 1e-12 * np.abs(centres), scales, 1) * [name not in probes.texts for name in probes.names]
-    gaps = np.isnan(probes.values).sum(axis=0)
-    return Encoder(columns=probes.names, centres=tuple(centres), scales=tuple(scales), gaps=tuple((gaps > 0).tolist()))
 
 
 def _hidden_features(job: DistillJob, encoder: Encoder, private: int, probes: Rows | None) -> int:
@@ -241,10 +153,10 @@ def _published(
         "theory": (yield from gather(own_theory)),
     }
     failed = {name: note["failed"] for name, note in roll.notes.items() if "failed" in note}
-    return model.with_weights(trace[-1].mean(axis=-1)), {"trace": trace, "failed": failed}, details
+    return replace(model, weights=trace[-1].mean(axis=-1)), {"trace": trace, "failed": failed}, details
 
 
-def _fidelity(model: Surrogate, theirs: Examples) -> Method[dict[str, Any] | None]:
+def _compare(model: Surrogate, theirs: Examples) -> Method[dict[str, Any] | None]:
     out = yield from compute(lambda: model.features.times(theirs.z, model.weights))
     if model.spread is None:
         counts = yield from add_up(theory.tally(softmax(out, axis=1), theirs.y))

@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 
 from peerfuse.experts.rows import Array
 from peerfuse.fusion.steps import Method, Seat, add_up, compute, decide
-from peerfuse.fusion.surrogate import CHUNK, Encoder, Features, Kind, limited, spread_features
+from peerfuse.fusion.surrogate import CHUNK, Encoder, Features, Kind, limited
 
 RIDGES = 10.0 ** np.arange(-4, 2.5, 0.5)
 TEMPERATURES = 2.0 ** np.arange(0, 6, 0.25)
@@ -140,13 +140,13 @@ def train_hidden_layer(me: Seat, features: Features, taught: Examples) -> Method
     return unpack((yield from decide(me, theta)))[0]
 
 
-def fit_spread(z: Array, mean: Array, squares: Array, count: int) -> Method[Array]:
+def fit_spread(psi: Array, squares: Array) -> Method[Array]:
     """A log-variance for each row, by Fisher scoring on squared errors. With few rows it is one number for all."""
-    psi = spread_features(z, mean)
+    count, total = yield from add_up(np.array([len(psi), squares.sum()]))
     psi[:, 1:] *= count >= 3 * psi.shape[1]
     gram = (yield from add_up(psi.T @ psi)) + penalty(SPREAD_PRIOR, psi.shape[1])
     spread = np.zeros(psi.shape[1])
-    spread[0] = np.log((yield from add_up(np.array([squares.sum()])))[0] / count + 1e-18)
+    spread[0] = np.log(total / max(count, 1) + 1e-18)
     for _ in range(SPREAD_STEPS):
         slope = yield from add_up(psi.T @ (squares / np.exp(limited(psi @ spread, spread)) - 1))
         spread = spread + 0.7 * np.linalg.solve(gram, slope - penalty(SPREAD_PRIOR, len(spread)) @ spread)

@@ -1,7 +1,7 @@
 """A surrogate: rows are encoded as numbers, mapped to features φ, and the answer is linear in those."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -110,9 +110,6 @@ class Surrogate:
             return Fused(proba=softmax(out, axis=1))
         log_variance = limited(spread_features(z, out[:, 0]) @ self.spread, self.spread)
         return Fused(out[:, 0] * self.y_scale + self.y_centre, np.exp(log_variance / 2) * self.y_scale)
-
-    def with_weights(self, weights: Array) -> "Surrogate":
-        return replace(self, weights=weights)
 
     def parts(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """The details and arrays of its file."""
