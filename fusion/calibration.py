@@ -19,6 +19,7 @@ from peerfuse.fusion.survey import Facts, Task
 FIT_SHARE = 0.4
 MIN_ROWS, MAX_FIT_ROWS, MAX_SCORES = 30, 4000, 5000
 PRIOR = 4.0  # the pull of the log-weights towards the rule's own, in rows' worth of log-likelihood
+SHARPNESS = 4  # a mixture is underconfident; unsharpened, the fit would mend that at the cost of accuracy
 MAX_FILE_BYTES = 4 << 20
 
 
@@ -83,7 +84,8 @@ def learn_weighting(rule: str, ballots: dict[str, Ballot], facts: Facts, y: Arra
     def loss(theta: Array) -> float:
         fused = rules.fuse(rule, ballots, facts, weighting(theta))
         if fused.proba is not None:
-            misfit = -np.log(true_class_probability(fused.proba, y) + 0.01).sum()
+            sharp = fused.proba**SHARPNESS
+            misfit = -np.log(true_class_probability(sharp / sharp.sum(axis=1, keepdims=True), y) + 0.01).sum()
         else:
             misfit = len(y) / 2 * np.log(np.mean((fused.mean - y) ** 2) + 1e-300)
         return float(misfit + PRIOR * theta @ theta / 2) / len(y)

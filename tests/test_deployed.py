@@ -55,9 +55,9 @@ class Organisations:
                 self.running[name].send_signal(signal.SIGHUP)
                 wait_for(lambda name=name, reloads=reloads: self.log(name).count("reloaded") > reloads)
 
-    def start(self, *names):
+    def start(self, *names, flags=()):
         for name in names:
-            command = [*COMMAND, "agent", "swarm.toml", "--name", name, "--site", "site.toml", "--log-json"]
+            command = [*COMMAND, "agent", "swarm.toml", "--name", name, "--site", "site.toml", "--log-json", *flags]
             with (self.folder / name / "log").open("w") as log:
                 self.running[name] = subprocess.Popen(
                     command, cwd=self.folder / name, env=with_test_modules(), stdout=subprocess.DEVNULL, stderr=log
@@ -205,3 +205,23 @@ def test_a_site_joins_only_once_all_list_it_and_can_be_removed(three):
     del three.agents["west"]
     three.publish("north", "south", "field")
     assert not three.expect("north", "south", "field").missing
+
+
+@pytest.mark.slow
+def test_chaos_on_agents_that_allow_it(tmp_path):
+    them = Organisations(tmp_path)
+    for name in "abc":
+        them.enrol(name)
+    them.publish(*"abc")
+    (tmp_path / "rows.csv").write_text("x,z\n1,2\n3,4\n")
+    (tmp_path / "faults.toml").write_text('seconds = 3\n[[step]]\nat = 0.5\ndo = "nan_model"\nagent = "leaf"')
+    try:
+        them.start(*"abc", flags=["--allow-faults"])
+        them.expect(*"abc")
+        done = cli("chaos", "swarm.toml", "rows.csv", "--scenario", "faults.toml", "--key", "asker.key", cwd=tmp_path)
+        assert "right answers from 2 sites" in done.stdout
+        them.expect(*"abc")
+    finally:
+        for process in them.running.values():
+            process.kill()
+            process.wait()
