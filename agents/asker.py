@@ -8,7 +8,7 @@ import itertools
 import math
 from functools import partial
 
-from peerfuse.agents.link import Link, swarm_tag
+from peerfuse.agents.link import BEATS_PER_TIMEOUT, Link, swarm_tag
 from peerfuse.agents.messages import Answer, Ask, Problem, decode, encode
 from peerfuse.agents.roster import Roster
 from peerfuse.agents.wire import WireError
@@ -27,6 +27,7 @@ class Asker:
         self.agent: str | None = None  # the one that has the job, or that answered last
         self._links: dict[str, Link] = {}
         self._ask: Ask | None = None
+        self._ticked_at = -math.inf  # between jobs an asker sends no heartbeats
 
     def ask(self, ask: Ask, now: float, via: str | None = None, only: bool = False) -> None:
         """`via` is asked first, and its word on quorum is final. With `only`, nobody else is asked."""
@@ -39,7 +40,7 @@ class Asker:
         self._failures: dict[str, str] = {}
         self._dial_at, self._give_up_at = now, math.inf
         for name, link in list(self._links.items()):
-            if name != first or now - link.heard_at > link.timeout / 2:  # the agent may have forgotten us
+            if name != first or now - self._ticked_at > link.timeout / BEATS_PER_TIMEOUT:  # it may have forgotten us
                 self._close(name)
         self.tick(now)
 
@@ -81,6 +82,7 @@ class Asker:
     def tick(self, now: float) -> None:
         if self._ask is None:
             return
+        self._ticked_at = now
         for name, link in list(self._links.items()):
             if link.silent(now):
                 self.closed(name, f"no answer for {link.timeout:g} s", now)

@@ -37,8 +37,7 @@ class Tally:
     outcomes: dict[str, int] = field(
         default_factory=lambda: dict.fromkeys(("right", "wrong", "no quorum", "out of time", "error"), 0)
     )
-    answering: float = 0.0  # seconds spent on jobs that were answered
-    asking: float = 0.0
+    served: set[int] = field(default_factory=set)  # the seconds of the run in which a right answer came
     longest: float = 0.0
 
 
@@ -96,7 +95,7 @@ class Chaos:
             "jobs": sum(tally.outcomes.values()),
             **{outcome.replace(" ", "_"): count for outcome, count in tally.outcomes.items()},
             "hangs": int(asker.is_alive() or tally.longest > roster.deadline + HANG_GRACE),
-            "availability": tally.answering / max(tally.asking, 1e-9),
+            "availability": sum(second < seconds for second in tally.served) / math.ceil(seconds),
             "longest_job": tally.longest,
             "timeline": [{"at": e.at, "fault": e.text, "recovery": e.recovery} for e in self._events],
             "usage": {"before": before, "after": self._usage()},
@@ -179,8 +178,8 @@ class Chaos:
                 self._stop.wait(0.05)
             self._asked_at = math.inf
             tally.outcomes[outcome] += 1
-            tally.asking += (took := self._now() - began)
-            tally.answering += took * (outcome == "right")
+            if outcome == "right":
+                tally.served.add(int(ended))
             tally.longest = max(tally.longest, ended - began)
             if state != self._last_state:
                 self._tell(f"{ended:7.2f} s    {(state if outcome != 'wrong' else state.upper())}")

@@ -119,6 +119,7 @@ def _means(runs: dict[tuple[str, str], list[Run]], names: list[str], queries: pd
     queries.plot(
         x="experts", ax=panels[len(names)], marker="o", logy=True, title="Black-box queries in one iteration"
     ).legend(fontsize=8)
+    panels[len(names)].yaxis.set_major_formatter("{x:,.0f}")
     for axes in panels[len(names) + 1 :]:
         axes.axis("off")
     return figure

@@ -178,6 +178,13 @@ def test_masked_answers_equal_plain_ones_also_when_an_agent_dies(unit):
             swarm.predict(X)
 
 
+def test_an_asker_that_was_idle_past_the_time_out_is_answered():
+    with LocalSwarm(gaussians(1), peer_timeout=2) as swarm:
+        swarm.predict(X)
+        time.sleep(2.5)  # the agent forgets the asker, while its last heartbeats wait unread
+        check(swarm.predict(X))
+
+
 def test_the_grid_search_runs_masked_over_a_networkx_graph():
     with LocalSwarm(gaussians(4, OnlyDensity), topology=nx.path_graph(4), masked=True) as swarm:
         result = swarm.predict(pd.DataFrame(X, columns=["a", "b"]), "poe")

@@ -110,7 +110,8 @@ def _print_chaos(summary: dict[str, Any]) -> None:
     print(
         "{jobs:,} jobs in {seconds:.0f} s: {right:,} right, {wrong} wrong, {no_quorum} without a quorum, "
         "{out_of_time} out of time, {error} errors, {hangs} hangs.\n"
-        "Availability {availability:.1%} of the time. The longest job took {longest_job:.2f} s.".format(**summary)
+        "Availability: answers came in {availability:.1%} of the seconds. "
+        "The longest job took {longest_job:.2f} s.".format(**summary)
     )
     for when, usage in summary["usage"].items():
         if usage:
