@@ -73,7 +73,7 @@ class FusedModel(BaseEstimator):  # type: ignore[misc]
         if said.mean is not None and said.std is not None:
             reach = NormalDist().inv_cdf((1 + coverage) / 2) * said.std
             said = said._replace(lower=said.mean - reach, upper=said.mean + reach)
-        columns = prediction_columns(said, typed_labels(self.stored.info.classes))
+        columns = prediction_columns(said, typed_labels(self.stored.info.classes, self.stored.info.text_labels))
         ok = pd.notna(columns["prediction"])
         status = np.where(ok, "ok", "the model can't take this row: a value is missing, unseen or not a number")
         return pd.DataFrame(columns | {"voters": ok * len(self.contributors), "status": status})
@@ -111,7 +111,7 @@ class FusedRegressor(RegressorMixin, FusedModel):  # type: ignore[misc]
 class FusedClassifier(ClassifierMixin, FusedModel):  # type: ignore[misc]
     @property
     def classes_(self) -> Array:
-        return typed_labels(self.stored.info.classes)
+        return typed_labels(self.stored.info.classes, self.stored.info.text_labels)
 
     def predict_proba(self, rows: Any) -> Array:
         return np.asarray(self._answer(rows).proba)

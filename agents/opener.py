@@ -115,6 +115,7 @@ class Opener:
             "bytes": attempt.term_bytes * each_sum + (rows["values"].nbytes * links if rows else 0),
             "queries": attempt.queries,
             "classes": job.survey["facts"]["classes"],
+            "text_labels": job.survey["facts"]["text_labels"],
         }
         self._end(job, result | {"report": report})
 

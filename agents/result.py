@@ -62,7 +62,7 @@ class Result:
         lists = sorted((report["classes"] for report in self._reports), key=len, reverse=True)
         names = np.array(list(dict.fromkeys(name for listed in lists for name in listed)))
         parts = [b["proba"] @ (np.array(b["report"]["classes"])[:, None] == names) for b in self._batches]
-        self.proba, self.classes = np.concatenate(parts), typed_labels(names.tolist())
+        self.proba, self.classes = np.concatenate(parts), typed_labels(names.tolist(), self._reports[0]["text_labels"])
         self.prediction = best_labels(self.proba, self.classes)
         if threshold is not None:
             inside = (1 - self.proba <= threshold) | (self.proba == self.proba.max(axis=1, keepdims=True))

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast, get_args
 
+import numpy as np
+
 from peerfuse.agents import coalition
 from peerfuse.agents.batches import Batches, Progress
 from peerfuse.agents.connection import Connection
@@ -22,6 +24,7 @@ from peerfuse.fusion.calibration import Calibration
 from peerfuse.fusion.model_file import Stored
 from peerfuse.fusion.predict import MAX_ITERATIONS, Solver, cells_per_row
 from peerfuse.fusion.rules import Rule
+from peerfuse.fusion.steps import MASKED_QUORUM
 from peerfuse.fusion.training import Recipe
 from peerfuse.topology.summation import Schedule
 
@@ -70,8 +73,8 @@ class Swarm(FaultControl):
         check_choice("rule", rule or "auto", Rule)
         check_choice("solver", solver, Solver)
         check_choice("schedule", schedule, Schedule)
-        if not 0 < coverage < 1:
-            raise InputError(f"coverage is a share between 0 and 1, such as 0.9; got {coverage}")
+        if not isinstance(coverage, float | np.floating) or not 0 < coverage < 1:
+            raise InputError(f"coverage is a share between 0 and 1, such as 0.9; got {coverage!r}")
         if not 0 <= iterations <= MAX_ITERATIONS:
             raise InputError(f"iterations must be from 0 to {MAX_ITERATIONS}; got {iterations}")
         options: dict[str, Any] = {"rule": rule or self._roster.rule, "coverage": coverage}
@@ -124,6 +127,8 @@ class Swarm(FaultControl):
             rows, select = self._prepare(probes, via)
             options["rows"] = select(lineup, Labelled(rows, None).thinned(lessons.MAX_ROWS).rows)
         masked = self._local and solver == "auto" and (probes is None or use_labels)
+        if masked and len(self._roster.agents) < MASKED_QUORUM:
+            raise InputError("the sites' own rows are used only under masks, which need three agents; give --probes")
         answer = self._connection.ask("distill", options, schedule=cast(Schedule, schedule), masked=masked, via=via)
         return self._model(answer)
 
@@ -164,7 +169,9 @@ class Swarm(FaultControl):
         missing = {name: why for name, why in sorted(absent.items()) if name not in stored.info.contributors}
         members = sorted([report["root"], *(child for _, child in report["edges"])])
         trace = {name: answer["trace"][..., slot] for slot, name in enumerate(members)} if "trace" in answer else None
-        return as_estimator(stored.described(missing=missing, target=self._roster.target), trace)
+        return as_estimator(
+            stored.described(missing=missing, target=self._roster.target, text_labels=report["text_labels"]), trace
+        )
 
     def status(self, via: str | None = None) -> dict[str, Any]:
         """One agent's view: who is `up`, who is `missing` and why, and the `tree` that a job would use."""

@@ -10,7 +10,7 @@ import pandas as pd
 from peerfuse.errors import InputError
 from peerfuse.experts.rows import Array, Rows, label, loosely
 
-Form = Literal["frame", "categories", "array"]
+Form = Literal["frame", "categories", "typed", "array"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Inputs:
     forms: tuple[Form, ...] = ("frame", "array")  # tried in turn, until a trial has found the one that works
     categories: Mapping[str, Sequence[str]] | None = None  # the text columns, where the site's data shows them
     na_values: Sequence[Any] | Mapping[str, Sequence[Any]] = field(default=())
+    types: Mapping[str, str] = field(default_factory=dict)  # the columns that the site has as int, bool or date
 
     def tidy(self, rows: Rows) -> tuple[Rows, Array | None]:
         """The model's columns, typed and spelled as the site has them, and which rows have text for a number."""
@@ -56,6 +57,8 @@ class Inputs:
                 frame[name] = pd.Categorical(frame[name].where(frame[name].isin(known)), known)
             elif name not in rows.texts:  # every value is missing, which pandas takes for numbers
                 frame[name] = frame[name].astype(object)
+        for name, kind in self.types.items() if form == "typed" else ():
+            frame[name] = _as_type(frame[name], kind)
         return frame if self.own_names in (None, rows.names) else frame.set_axis(self.own_names, axis=1)
 
     def unfamiliar(self, rows: Rows) -> Array:
@@ -65,6 +68,23 @@ class Inputs:
             words = pd.Series(rows.words(name))
             found |= (words.notna() & ~words.isin(known)).to_numpy()
         return found
+
+
+def column_types(frame: pd.DataFrame) -> dict[str, str]:
+    kinds = {"i": "int", "u": "int", "b": "bool", "M": "date"}
+    return {str(name): kinds[dtype.kind] for name, dtype in frame.dtypes.items() if dtype.kind in kinds}
+
+
+def _as_type(column: pd.Series, kind: str) -> pd.Series:
+    """A value that doesn't fit the type stays as it is, so that one row can't change what the others look like."""
+    if kind == "date":
+        return pd.to_datetime(column, format="ISO8601", errors="coerce")
+    fits = column.isin([0, 1]) if kind == "bool" else column % 1 == 0
+    return (
+        column.astype(kind)
+        if fits.all()
+        else column.astype(object).mask(fits, column[fits].astype(kind).astype(object))
+    )
 
 
 def _respell(words: Array, known: Sequence[str]) -> Array:

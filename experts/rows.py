@@ -156,8 +156,10 @@ def match_names(wanted: Iterable[str], given: Sequence[str]) -> dict[str, str]:
     return {name: matches[0] for name, matches in found.items() if len(matches) == 1}
 
 
-def typed_labels(labels: Sequence[str]) -> Array:
+def typed_labels(labels: Sequence[str], as_text: bool = False) -> Array:
     """Labels as the numbers or truth values that they spell, if they all do."""
+    if as_text:
+        return np.array(labels)
     if set(labels) <= {"True", "False"}:
         return np.array([name == "True" for name in labels])
     for kind in (int, float):

@@ -81,7 +81,7 @@ def _load(name: str, site: Site, target: str | None, folder: Path) -> LoadedSite
         model = TorchModel(model, len(columns) if columns else None)
     kind, warnings = declared_kind(model), list[str]()
     inputs = settle_inputs(
-        model, own_names, rename, site.na_values or (), [table[0] for table in tables.values() if table], warnings
+        model, own_names, rename, site.na_values or (), [table for table in tables.values() if table], warnings
     )
     coding = {label(own): label(shared) for own, shared in (site.labels or {}).items()}
     classes = _classes(model, coding) if kind == "classifier" else ()

@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from peerfuse.errors import InputError
-from peerfuse.experts.inputs import Form, Inputs
+from peerfuse.experts.inputs import Form, Inputs, column_types
 from peerfuse.experts.rows import Array, Rows, label, match_names
 from peerfuse.experts.tables import read_table
 from peerfuse.experts.trial import feature_names
@@ -30,7 +30,10 @@ class Labelled:
         return self if count <= most else self.take(np.random.default_rng(0).choice(count, most, replace=False))
 
 
-Opened = tuple[Rows, pd.Series | None]
+class Opened(NamedTuple):
+    rows: Rows
+    y: pd.Series | None
+    types: dict[str, str]
 
 
 def open_data(
@@ -43,7 +46,9 @@ def open_data(
         rows = Rows.of(data[0])
         if len(rows) != len(data[1]):
             raise InputError(f"{key} has {len(rows)} rows but {len(data[1])} targets")
-        return rows, pd.Series(np.ravel(data[1]))
+        return Opened(
+            rows, pd.Series(np.ravel(data[1])), column_types(data[0]) if isinstance(data[0], pd.DataFrame) else {}
+        )
     table = read_table(folder / data) if isinstance(data, str | Path) else None
     frame = table.frame if table else data if isinstance(data, pd.DataFrame) else Rows.of(data).frame()
     rows = replace(Rows.of(frame), named=not isinstance(data, np.ndarray) and Rows.of(frame).named)
@@ -53,9 +58,17 @@ def open_data(
     else:  # the one column that the model doesn't take
         used = match_names(features or rows.names, rows.names).values()
         found = [name for name in rows.names if name not in used]
+    types = column_types(frame)
+    if table and table.cells is not frame:  # whole numbers in a file are what pandas would have read as int
+        types |= {
+            name: "int"
+            for name in frame
+            if frame[name].dtype.kind == "f" and table.cells[name].str.fullmatch(r"-?\d+").all()
+        }
     if len(found) != 1:
-        return rows, None
-    return rows.select([name for name in rows.names if name != found[0]]), frame.iloc[:, rows.names.index(found[0])]
+        return Opened(rows, None, types)
+    inputs = rows.select([name for name in rows.names if name != found[0]])
+    return Opened(inputs, frame.iloc[:, rows.names.index(found[0])], types)
 
 
 def settle_inputs(
@@ -63,10 +76,10 @@ def settle_inputs(
     own_names: list[str] | None,
     rename: Mapping[str, str],
     na_values: Any,
-    tables: list[Rows],
+    opened: list[Opened],
     warnings: list[str],
 ) -> Inputs:
-    width = getattr(model, "n_features_in_", None)
+    width, tables = getattr(model, "n_features_in_", None), [table.rows for table in opened]
     bare = width is not None and not feature_names(model)
     named = [rows for rows in tables if rows.named]
     if own_names is None and named:
@@ -102,7 +115,14 @@ def settle_inputs(
         for name, words in inputs.tidy(_renamed(rows, inputs, "its data"))[0].texts.items():
             categories.setdefault(name, set()).update(words)
     known = {name: sorted(words) for name, words in categories.items() if not _really_numbers(words, bool(na_values))}
-    return replace(inputs, categories=known, forms=(*forms, "categories") if known and not bare else forms)
+    found = opened[0].types
+    types = {
+        name: found[spelling[own]] for own, name in zip(own_names, columns, strict=True) if spelling.get(own) in found
+    }
+    if not bare:
+        others: tuple[Form, ...] = ("typed",) * bool(types) + ("categories",) * bool(known)  # type: ignore[assignment]
+        forms = ("frame", *others, *forms[1:])
+    return replace(inputs, categories=known, types=types, forms=forms)
 
 
 def _really_numbers(words: set[str], blanked: bool) -> bool:

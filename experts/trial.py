@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from peerfuse.errors import InputError
 from peerfuse.experts.expert import Expert, Kind, ModelFailure
-from peerfuse.experts.inputs import Inputs
+from peerfuse.experts.inputs import Inputs, column_types
 from peerfuse.experts.rows import Rows, label
 from peerfuse.experts.torch_model import TorchModel, is_bare_module
 
@@ -80,9 +81,20 @@ def try_out(expert: Expert, rows: Rows) -> Expert:
                 failures.append((kind != expert.kind, failure))
                 continue
             if vote.ok.any():
+                if form == "frame" and "typed" in expert.inputs.forms and _types_matter(tried, sample):
+                    tried = replace(tried, inputs=replace(tried.inputs, forms=("typed",)))
                 return replace(tried, sample=sample.take(np.flatnonzero(vote.ok)[:3]))
             failures.append((True, ModelFailure(vote.why)))
     raise min(failures, key=lambda entry: entry[0])[1]
+
+
+def _types_matter(expert: Expert, rows: Rows) -> bool:
+    """Whether it answers differently when whole numbers come as int, as a model that spells them out does."""
+    try:
+        typed = replace(expert, inputs=replace(expert.inputs, forms=("typed",))).vote(rows)
+    except ModelFailure:
+        return False
+    return not np.allclose(typed.values, expert.vote(rows).values, rtol=1e-6, atol=0, equal_nan=True)
 
 
 def check_expert(model: Any, rows: Any) -> list[str]:
@@ -101,6 +113,9 @@ def check_expert(model: Any, rows: Any) -> list[str]:
         inputs = Inputs(
             tuple(names) if names else None, forms=("array",) if bare else ("frame",) if names else ("frame", "array")
         )
+        if isinstance(rows, pd.DataFrame) and not bare:
+            types = {name: kind for name, kind in column_types(rows).items() if name in (names or table.names)}
+            inputs = replace(inputs, types=types, forms=("frame", "typed", *inputs.forms[1:]))
         expert = try_out(Expert(model, kind, inputs, classes), table)
         first, again, backwards = (expert.vote(r) for r in (table, table, table.take(slice(None, None, -1))))
     except (InputError, ModelFailure) as problem:
@@ -115,4 +130,8 @@ def check_expert(model: Any, rows: Any) -> list[str]:
         problems.append("a row's answer depends on the other rows or their order; answer each row by itself")
     if len(set(classes)) < len(classes):
         problems.append("classes_ names a label twice")
+    if not problems and expert.inputs.forms == ("typed",):
+        problems.append(
+            "it needs its int, bool or date columns as such; give its site train_data or holdout_data to show them"
+        )
     return problems

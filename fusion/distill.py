@@ -11,7 +11,7 @@ from peerfuse.errors import InputError
 from peerfuse.experts.rows import Array, Rows
 from peerfuse.fusion import colbi, regression, rules, theory
 from peerfuse.fusion.ballot import borrow_spread, call_roll, cast
-from peerfuse.fusion.lessons import MAX_ROWS, prepare
+from peerfuse.fusion.lessons import MAX_ROWS, ROWS_PER_FEATURE, prepare
 from peerfuse.fusion.model_file import ModelInfo, Stored
 from peerfuse.fusion.predict import MAX_CELLS, MAX_ITERATIONS, choose_rule
 from peerfuse.fusion.regression import Examples
@@ -24,7 +24,6 @@ MIN_PROBES = 10
 HIDDEN = {"linear": 0, "kernel": 1024, "neural": 128}
 COLBI_HIDDEN = 128  # its messages hold every agent's weights
 MAX_INPUTS = 2000
-ROWS_PER_FEATURE = 3  # with fewer, ΦᵀΦ gives rows away
 
 
 class DistillJob(Options):

@@ -12,9 +12,10 @@ from peerfuse.fusion.ballot import Ballot, cast
 from peerfuse.fusion.predict import PredictJob, predict
 from peerfuse.fusion.regression import Examples
 from peerfuse.fusion.steps import MASKED_QUORUM, Method, Seat, add_up, decide, gather
-from peerfuse.fusion.surrogate import Encoder
+from peerfuse.fusion.surrogate import TEXT_WIDTH, Encoder
 from peerfuse.fusion.survey import Facts
 
+ROWS_PER_FEATURE = 3  # with fewer, ΦᵀΦ gives rows away
 MAX_ROWS = 20_000  # of probes, or of one site's rows; more are thinned out
 
 
@@ -68,7 +69,12 @@ def prepare(me: Seat, facts: Facts, probes: Rows | None, rule: rules.Rule, use_l
         raise InputError("--use-labels needs sites that allow use_labels, and have the target in their train_data")
     if me.masked and len(tuners) < MASKED_QUORUM:
         tuners, holdout = [], None
-    encoder = yield from _encoder(facts, probes, train)
+    answered = None
+    if probes is not None:  # a probe that got no prediction must not set the scales
+        answered = probes.take((yield from decide(me, answer["voters"] >= me.needed if me.opens else np.empty(0))))
+        if not len(answered):
+            raise InputError("the sites could answer none of the probes; `peerfuse predict` on them says why")
+    encoder = yield from _encoder(facts, answered, train)
     y_centre, y_scale = yield from decide(me, _y_scale(facts, fused))
 
     def examples(rows: Rows | None, source: Array | rules.Fused | None) -> Examples:
@@ -123,9 +129,17 @@ def _encoder(facts: Facts, probes: Rows | None, train: Labelled | None) -> Metho
             bool(train and scale and np.isnan(train.rows.numbers(name)).any())
             for name, scale in zip(facts.columns, facts.scales, strict=True)
         ]
-        gaps = yield from add_up(np.array(own, int))
+        *counts, rows = yield from add_up(np.array([*own, len(train.rows) if train else 0]))
+        gaps, texts = np.array(counts), facts.scales.count(0)
+        # Few rows hide few features. Texts may have half of those that the numbers leave.
+        room = (rows // ROWS_PER_FEATURE - len(own) + texts - np.count_nonzero(gaps)) // 2
+        width = int(np.clip(room // max(texts, 1), 6, TEXT_WIDTH))
         return Encoder(
-            columns=facts.columns, centres=facts.centres, scales=facts.scales, gaps=tuple((gaps > 0).tolist())
+            columns=facts.columns,
+            centres=facts.centres,
+            scales=facts.scales,
+            gaps=tuple((gaps > 0).tolist()),
+            text_width=width,
         )
     values = np.ma.masked_invalid(probes.values)
     centres, scales = values.mean(axis=0).filled(0), values.std(axis=0).filled(0)

@@ -26,6 +26,7 @@ class ModelInfo(Options):
     columns: tuple[str, ...]
     named: bool = True  # False if the columns are only positions
     classes: tuple[str, ...] = ()  # none for regression
+    text_labels: bool = False  # whether classes that spell numbers are still text
     contributors: tuple[str, ...] = ()
     missing: dict[str, str] = Field(default_factory=dict)
     tuned_on: tuple[str, ...] = ()  # the sites whose holdouts helped to choose or weight it

@@ -16,6 +16,7 @@ from peerfuse.fusion.steps import Options
 Kind = Literal["kernel", "linear", "neural"]
 TEXT_WIDTH = 32
 SPREAD_RANGE = 3.0  # a row's log-variance stays this near to the typical one
+FARTHEST = 1e6  # standard deviations
 CHUNK = 1024
 
 
@@ -26,31 +27,32 @@ class Encoder(Options):
     centres: tuple[float, ...]
     scales: tuple[float, ...]  # 0 marks a text column
     gaps: tuple[bool, ...]  # whether a missing number gets a flag of its own, besides standing at the centre
+    text_width: int = TEXT_WIDTH
 
     def __call__(self, rows: Rows) -> Array:
         parts = []
         for name, centre, scale, gap in zip(self.columns, self.centres, self.scales, self.gaps, strict=True):
             if scale:
                 z = (rows.numbers(name) - centre) / scale
-                parts += [np.clip(np.nan_to_num(z), -1e6, 1e6), *[np.isnan(z)] * gap]
+                parts += [np.clip(np.nan_to_num(z), -FARTHEST, FARTHEST), *[np.isnan(z)] * gap]
             else:
                 codes, words = pd.factorize(rows.words(name))
-                parts.append(np.array([_signs(name, word) for word in (*words, "")])[codes])
+                parts.append(np.array([_signs(name, word, self.text_width) for word in (*words, "")])[codes])
         return np.column_stack(parts)
 
     @property
     def reach(self) -> Array:
         """For each encoded input, the factor that makes two unequal texts about as far apart as two numbers."""
         each = [
-            [1.0] * (1 + gap) if scale else [TEXT_WIDTH**-0.5] * TEXT_WIDTH
+            [1.0] * (1 + gap) if scale else [self.text_width**-0.5] * self.text_width
             for scale, gap in zip(self.scales, self.gaps, strict=True)
         ]
         return np.concatenate(each)
 
 
-def _signs(column: str, word: str) -> Array:
+def _signs(column: str, word: str, width: int) -> Array:
     digest = hashlib.sha256(f"{column}\0{loosely(word)}".encode()).digest()
-    return (2.0 * np.unpackbits(np.frombuffer(digest, np.uint8), count=TEXT_WIDTH) - 1) * float(TEXT_WIDTH**-0.5)
+    return (2.0 * np.unpackbits(np.frombuffer(digest, np.uint8), count=width) - 1) * float(width**-0.5)
 
 
 @dataclass(frozen=True)
@@ -103,9 +105,12 @@ class Surrogate:
     def __call__(self, rows: Rows) -> Fused:
         z = self.encoder(rows)
         out = self.features.times(z, self.weights)
-        for name, scale in zip(self.encoder.columns, self.encoder.scales, strict=True):
-            if scale and name in rows.texts:  # text in place of a number is a mistake, not a gap
-                out[np.isnan(rows.numbers(name)) & pd.notna(rows.words(name))] = np.nan
+        for name, centre, scale in zip(self.encoder.columns, self.encoder.centres, self.encoder.scales, strict=True):
+            if scale:  # an infinity, or text in place of a number, is a mistake and not a gap
+                numbers = rows.numbers(name)
+                out[np.abs(numbers - centre) >= FARTHEST * scale] = np.nan
+                if name in rows.texts:
+                    out[np.isnan(numbers) & pd.notna(rows.words(name))] = np.nan
         if self.spread is None:
             return Fused(proba=softmax(out, axis=1))
         log_variance = limited(spread_features(z, out[:, 0]) @ self.spread, self.spread)

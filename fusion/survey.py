@@ -21,6 +21,7 @@ class Profile(Options):
     width: int | None
     texts: tuple[str, ...]
     classes: tuple[str, ...]
+    text_labels: bool
     has_train: bool
     knows_spread: bool
     allow: tuple[str, ...]
@@ -32,6 +33,7 @@ class Profile(Options):
 class Facts(Options):
     task: Task
     classes: tuple[str, ...] = ()
+    text_labels: bool = False  # every site has its classes as text, even those that spell numbers
     densities: bool = False  # some expert is not Gaussian
     unsure: bool = False  # some point predictor has no holdout
     no_support: str = ""  # why the sites' files don't allow the `support` rule
@@ -60,6 +62,7 @@ def profile(site: LoadedSite) -> Profile:
         width=expert.inputs.width,
         texts=tuple(expert.inputs.categories or ()),
         classes=tuple(dict.fromkeys(classes)),
+        text_labels=any(isinstance(name, str) for name in getattr(expert.model, "classes_", ())),
         has_train=site.train is not None,
         knows_spread=expert.kind != "point" or site.error is not None,
         allow=tuple(sorted(site.allow)),
@@ -103,6 +106,7 @@ def survey(me: Seat, job: SurveyJob) -> Method[dict[str, Any]]:
     facts = Facts(
         task="classification" if classes else "regression",
         classes=classes,
+        text_labels=all(p.text_labels for p in profiles.values()),
         densities=any(p.kind == "density" for p in profiles.values()),
         unsure=any(not p.knows_spread for p in profiles.values()),
         no_support=no_support,

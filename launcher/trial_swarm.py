@@ -19,7 +19,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from peerfuse.agents.settings import SETTINGS_VERSION
 from peerfuse.errors import InputError, warn
-from peerfuse.experts.rows import Array, label
+from peerfuse.experts.rows import Array, label, typed_labels
 from peerfuse.experts.tables import Table
 from peerfuse.launcher.output import write_table
 
@@ -67,7 +67,10 @@ def split_table(
             f"--task is regression, for a target of numbers, or classification; {target} can't be used for {task}"
         )
     if task == "classification":
-        frame[target] = [label(value) for value in table.frame[target][frame.index]]
+        labels = typed_labels([label(value) for value in table.frame[target][frame.index]])
+        frame[target] = (
+            labels.astype(str) if labels.dtype.kind == "f" else labels
+        )  # scikit-learn takes 1.5 for no class
         if not 2 <= y.nunique() <= len(y) / 4:
             raise InputError(
                 f"{target} has {y.nunique():,} different values in {len(y):,} rows, so it is no class; check --target"

@@ -7,7 +7,7 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import InMemory, OnlyDensity, cli, gaussians, regression_table, some_rows
+from helpers import Gaussian, InMemory, OnlyDensity, cli, gaussians, regression_table, some_rows
 from scipy import optimize, stats
 from sklearn.base import is_classifier, is_regressor
 from sklearn.datasets import load_diabetes, load_digits
@@ -60,6 +60,22 @@ def test_with_labels_it_is_the_model_of_the_pooled_data(sites):
 
 def test_probes_carry_the_fusion_and_need_no_masks(sites):
     assert error(distilled(InMemory(sites, "y"), regression_table(1500, 2).drop(columns="y"))) < 0.75
+
+
+def test_absurd_numbers_spoil_no_model_and_get_no_prediction(sites):
+    probes = regression_table(1500, 2).drop(columns="y")
+    probes.loc[0, "a"] = 1e200
+    model = distilled(InMemory(sites, "y"), probes)
+    assert error(model) < 0.75
+    assert np.isnan(model.predict(probes[:3].assign(b=[0, np.inf, np.nan]))).tolist() == [True, True, False]
+
+
+def test_few_rows_get_narrower_text_patterns():
+    def site(seed):
+        data = regression_table(40, seed).assign(town=["Ely", "York"] * 20, job=["cook"] * 20 + ["clerk"] * 20)
+        return Site(Gaussian(seed), train_data=data)
+
+    assert distilled(InMemory({f"s{i}": site(i) for i in range(3)}, "y", masked=True)).info["details"]["features"] == 40
 
 
 def test_the_sites_own_rows_need_masks_permission_and_enough_company(sites):

@@ -20,7 +20,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.linear_model import BayesianRidge, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 
 from peerfuse import InputError, LocalSwarm, PeerfuseWarning, Site, check_expert
@@ -148,6 +148,32 @@ def test_rename_and_na_values():
     site = Site(model, holdout_data=own, rename={"alpha": "a", "outcome": "y"}, na_values={"b": [-999]})
     expected = model.predict(own.drop(columns="outcome").assign(b=np.nan))
     np.testing.assert_allclose(alone(site, X.assign(b=-999))["mean"], expected)
+
+
+@pytest.mark.parametrize("column", ["count", "flag", "day"])
+def test_a_model_that_cares_gets_its_columns_in_their_own_types(column, tmp_path):
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(X.index % 3, "D")
+    x = X.assign(count=X.index % 3, flag=X.b > 0, day=days)[["a", column]]
+    spell = FunctionTransformer(lambda d: d.day.dt.weekday.to_frame() if column == "day" else d.astype(str))
+    encoder = make_column_transformer(
+        ("passthrough", ["a"]), (make_pipeline(spell, OneHotEncoder(handle_unknown="ignore")), [column])
+    )
+    model = make_pipeline(encoder, Ridge()).fit(x, Y)
+    x.assign(y=Y).to_csv(tmp_path / "h.csv", index=False)
+    with_gap = x.astype({column: object}).mask(np.eye(len(x), 2, 1, bool))
+    for data in [x.assign(y=Y)] + [tmp_path / "h.csv"] * (column != "day"):
+        np.testing.assert_allclose(alone(Site(model, holdout_data=data), with_gap)["mean"][1:], model.predict(x)[1:])
+    assert "train_data" in check_expert(model, x)[0]
+
+
+def test_labels_keep_their_type():
+    y = np.where(Y > 1, "1", "2")
+    with LocalSwarm({"a": LogisticRegression().fit(X, y)}) as swarm:
+        assert (
+            np.mean(swarm.predict(X).prediction == y) > 0.7 and swarm.distill(X, surrogate="linear").score(X, y) > 0.7
+        )
+        with pytest.raises(InputError, match="three agents"):
+            swarm.distill()
 
 
 def test_a_stray_word_in_a_site_s_data_does_not_make_the_column_text():

@@ -57,10 +57,14 @@ def predict(
 
     if as_json and output is None:
         raise InputError("--json prints a summary in place of the predictions, so it needs -o FILE")
+    if rows.suffix.lower() == ".toml":
+        raise InputError(f"the swarm file comes first: peerfuse predict {rows} {source}")
     if trace and solver != "cigar":
         raise InputError("--trace needs --solver cigar")
     for path in filter(None, (output, trace)):
         check_writable(path)
+        if path.suffix.lower() in (".json", ".jsonl", ".xls", ".ods", ".feather", ".npz", ".html", ".gz", ".zip"):
+            raise InputError(f"can't write {path}: the formats are .csv, .tsv, .parquet and .xlsx")
         if path.resolve() in (rows.resolve(), source.resolve()):
             raise InputError(f"{path} is one of the inputs; write to another file")
     table = read_table(rows)
