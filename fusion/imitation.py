@@ -6,7 +6,6 @@ For regression q is N(φw, exp(ψv)), with transport h = μ + σε. For classes 
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from peerfuse.experts.rows import Array
@@ -68,6 +67,8 @@ def log_probabilities(proba: Array) -> Array:
 
 def imitate_classifier(phi: Array, proba: Array, ridge: float) -> Array:
     """KL is a sum over the classes, so it needs no sampling. Least squares on the log-odds is the start."""
+    from scipy.optimize import minimize
+
     log_p = log_probabilities(proba)
     start = solve(phi.T @ phi, phi.T @ (log_p - log_p.mean(axis=1, keepdims=True)), ridge)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from peerfuse.agents.keys import KeyPair
 from peerfuse.agents.result import Result
+from peerfuse.agents.roster import Peer
 from peerfuse.agents.settings import SwarmFile, read_settings
 from peerfuse.agents.swarm import Swarm
 from peerfuse.errors import InputError
@@ -28,7 +29,8 @@ def find_running(path: Path, key: str | Path | None) -> Swarm | None:
             raise InputError(f"{key} is an agent's key; asking needs a key of its own, listed under [askers.NAME]")
         return Swarm(roster, keys)
     if found := registry.look_up(path):
-        return Swarm(file.roster(folder, found[0], {}), found[1], local=True)
+        agents = {name: Peer(*peer) for name, peer in found["agents"].items()}
+        return Swarm(file.roster(folder, agents, {}), KeyPair(*found["keys"]), local=True)
     return None
 
 

@@ -22,7 +22,7 @@ from peerfuse.agents.settings import SwarmFile, check_settings, read_settings
 from peerfuse.agents.swarm import Swarm
 from peerfuse.errors import InputError, NoQuorum, one_line
 from peerfuse.experts.site import Site, load_site
-from peerfuse.launcher.nursery import Nursery
+from peerfuse.launcher.nursery import take_nursery
 
 SILENT = logging.CRITICAL + 1
 JOIN_SECONDS, REJOIN_SECONDS = 60.0, 2.0
@@ -48,7 +48,7 @@ class LocalSwarm(Swarm):
             super().__init__(
                 file.roster(self._folder, peers, {"local": self._asker_keys.public}), self._asker_keys, True
             )
-            self._nursery = Nursery()
+            self._nursery = take_nursery()
             on_failure.callback(self.close)
             self._pids = self._nursery.start({name: self._recipe(name) for name in self._sites})
             self._await_members(None, JOIN_SECONDS)

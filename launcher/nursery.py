@@ -79,6 +79,18 @@ class Nursery:
         return reply
 
 
+_started_early: list[Nursery] = []
+
+
+def start_early() -> None:
+    """For a command that will start a swarm: the nursery's imports then overlap with the command's own."""
+    _started_early.append(Nursery())
+
+
+def take_nursery() -> Nursery:
+    return _started_early.pop() if _started_early else Nursery()
+
+
 def _stop(owner: int, line: Connection, process: "subprocess.Popen[bytes]") -> None:
     if os.getpid() == owner:
         line.close()

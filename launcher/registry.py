@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from peerfuse.agents.keys import KeyPair
-from peerfuse.agents.roster import Peer, Roster
 from peerfuse.errors import InputError, warn
 
 ENTRY_VERSION = 1
@@ -32,7 +30,7 @@ def _digest(swarm: Path) -> str:
 
 
 @contextlib.contextmanager
-def claim(swarm: Path) -> Iterator[Callable[[Roster, KeyPair], None]]:
+def claim(swarm: Path) -> Iterator[Callable[[Any, Any], None]]:
     """Held while `up` runs. The lock goes with the process, so an entry that a crash left behind is ignored."""
     path = _entry(swarm)
     with path.open("a+") as file:
@@ -42,8 +40,8 @@ def claim(swarm: Path) -> Iterator[Callable[[Roster, KeyPair], None]]:
             raise InputError(f"{swarm} is already up; use it, or stop that `peerfuse up` first") from None
         file.truncate(0)
 
-        def publish(roster: Roster, keys: KeyPair) -> None:
-            json.dump({"version": ENTRY_VERSION, "digest": _digest(swarm), "agents": roster.agents, "keys": keys}, file)
+        def publish(agents: Any, keys: Any) -> None:
+            json.dump({"version": ENTRY_VERSION, "digest": _digest(swarm), "agents": agents, "keys": keys}, file)
             file.flush()
 
         try:
@@ -52,7 +50,8 @@ def claim(swarm: Path) -> Iterator[Callable[[Roster, KeyPair], None]]:
             path.unlink(missing_ok=True)
 
 
-def look_up(swarm: Path) -> tuple[dict[str, Peer], KeyPair] | None:
+def look_up(swarm: Path) -> dict[str, Any] | None:
+    """The running swarm's `agents` and the asker's `keys`."""
     entry: dict[str, Any] = {}
     with contextlib.suppress(FileNotFoundError, json.JSONDecodeError), _entry(swarm).open() as file:
         try:
@@ -63,4 +62,4 @@ def look_up(swarm: Path) -> tuple[dict[str, Peer], KeyPair] | None:
         return None
     if entry["digest"] != _digest(swarm):
         warn(f"{swarm} has changed since `peerfuse up` started; its agents still have the old settings")
-    return {name: Peer(*peer) for name, peer in entry["agents"].items()}, KeyPair(*entry["keys"])
+    return entry

@@ -20,6 +20,7 @@ from peerfuse.launcher.commands.common import (
     Via,
     open_swarm,
     say_missing,
+    warm_up,
 )
 from peerfuse.launcher.console import print_json, print_table, progress_bar, say
 
@@ -48,6 +49,7 @@ def predict(
     as_json: Annotated[bool, typer.Option("--json", help="With -o, print a summary as JSON.")] = False,
 ) -> None:
     """Write one fused prediction for each row."""
+    warm_up(source)
     from dataclasses import replace
 
     import pandas as pd
@@ -154,6 +156,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score each site alone, the plain average and the fusion: is this swarm worth joining?"""
+    warm_up(at_sites or source)
     from peerfuse.experts.tables import read_table
     from peerfuse.launcher import evaluation
 
@@ -217,6 +220,7 @@ def calibrate(
     as_json: Json = False,
 ) -> None:
     """Learn a weight for each site, and interval widths or label sets, from your own labelled rows."""
+    warm_up(swarm)
     from peerfuse.experts.tables import read_table
     from peerfuse.launcher.calibrating import calibrate_swarm
 

@@ -1,10 +1,12 @@
 """Arguments and steps that several commands share."""
 
+import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from peerfuse.launcher import nursery, registry
 from peerfuse.launcher.console import say
 
 if TYPE_CHECKING:
@@ -19,6 +21,15 @@ Target = Annotated[str | None, typer.Option(metavar="COL", help="The label colum
 RuleName = Annotated[str | None, typer.Option("--rule", help="auto, poe, gpoe, mean, support or robust.")]
 Coverage = Annotated[float, typer.Option(help="The share of true values that intervals should hold.")]
 CalibrationPath = Annotated[Path | None, typer.Option("--calibration", help="A file from `calibrate`.")]
+
+
+def warm_up(path: Path) -> None:
+    """Call before any heavy import. A wrong guess costs only an idle process, and errors are `open_swarm`'s to name."""
+    with contextlib.suppress(OSError):
+        if path.suffix == ".toml" and not registry.look_up(path):
+            with path.open("rb") as file:
+                if b"public_key" not in file.read(1 << 16):
+                    nursery.start_early()
 
 
 def open_swarm(path: Path, key: Path | None) -> "Swarm":

@@ -7,7 +7,17 @@ import typer
 
 from peerfuse._files import check_writable
 from peerfuse.errors import InputError
-from peerfuse.launcher.commands.common import Json, Key, RuleName, Seed, SwarmPath, Via, open_swarm, say_missing
+from peerfuse.launcher.commands.common import (
+    Json,
+    Key,
+    RuleName,
+    Seed,
+    SwarmPath,
+    Via,
+    open_swarm,
+    say_missing,
+    warm_up,
+)
 from peerfuse.launcher.console import print_json, print_table, progress_bar, say, working
 
 if TYPE_CHECKING:
@@ -38,6 +48,7 @@ def distill(
     as_json: Json = False,
 ) -> None:
     """Distil the swarm into one model file that predicts with no agent and no network."""
+    warm_up(swarm)
     import numpy as np
     import pandas as pd
 

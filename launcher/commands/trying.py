@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from peerfuse.errors import PeerfuseError
+from peerfuse.launcher import nursery
 from peerfuse.launcher.commands.common import Json, Key, RuleName, Seed, SwarmPath
 from peerfuse.launcher.console import print_json, print_table, printable, progress_bar, say
 
@@ -22,6 +23,8 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Run ten agent processes on DIABETES, and compare each site alone with the fusion."""
+    if not output:
+        nursery.start_early()
     from peerfuse.launcher.demo import print_demo, run_demo, write_demo
     from peerfuse.launcher.trial_swarm import require_empty
 
