@@ -50,6 +50,8 @@ class Batches:
             batch = rows if len(rows) <= size and not done else rows.take(slice(done, done + size))
             began, sent = time.monotonic(), select(lineup, batch)
             answer = self._connection.ask(kind, {**options, "rows": sent}, **how)
+            if how.get("via") in answer["report"]["missing"]:
+                how["via"] = None  # or every further question would wait out its time-out again
             if answer["report"]["lineup"] != lineup.id and self._needs_more(lineup, how.get("via")):
                 continue
             if len(batch) == size and answer["report"]["attempts"] == 1:

@@ -85,10 +85,16 @@ def test_a_death_in_mid_job_gives_the_survivors_answer(swarm, role):
     assert swarm.pids[victim] != pid
 
 
-def test_a_frozen_agent_is_given_up_and_returns(swarm):
+def test_a_frozen_agent_is_given_up_and_returns(swarm, monkeypatch):
+    asked, ask = [], swarm._connection.ask
+    monkeypatch.setattr(
+        swarm._connection,
+        "ask",
+        lambda kind, *args, **how: (asked.append((kind, how.get("via"))), ask(kind, *args, **how))[1],
+    )
     swarm.freeze("s00", step=1)
     check(result := swarm.predict(X, via="s00"), ["s00"])
-    assert "no answer" in result.missing["s00"]
+    assert result.missing["s00"] and asked[1:] == [("predict", "s00"), ("survey", None)]
     swarm.thaw("s00")
     recovered(swarm)
     check(swarm.predict(X))
