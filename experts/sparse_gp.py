@@ -43,7 +43,6 @@ class SparseGP(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
         limits = [(-6.0, 6.0)] * (dims + 2) + [(None, None)] * (len(start) - dims - 2)
         theta = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=limits, options={"maxiter": self.max_iter}).x
-        self.bound_ = bound(theta, x, y)[0]
         self.signal_, self.noise_, self.length_scales_, self.inducing_ = _unpack(theta, dims)
         across, own = self._kernel(x), self._kernel(self.inducing_) + JITTER * np.eye(len(chosen))
         posterior = np.linalg.inv(own + across @ across.T / self.noise_)
