@@ -31,7 +31,10 @@ class Problem(NamedTuple):
 
     def error(self) -> PeerfuseError:
         if self.kind == "quorum":
-            listed = "; ".join(f"{name}: {why}" for name, why in list(self.names.items())[:8])
+            alike: dict[str, list[str]] = {}
+            for name, why in self.names.items():
+                alike.setdefault(why, []).append(name)
+            listed = "; ".join(f"{', '.join(names)}: {why}" for why, names in list(alike.items())[:8])
             return NoQuorum(f"no quorum: {self.message}" + (f" ({listed})" if listed else ""), self.names)
         return {"input": InputError, "time": OutOfTime}.get(self.kind, PeerfuseError)(self.message)
 

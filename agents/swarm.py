@@ -15,6 +15,7 @@ from peerfuse.agents.result import Result
 from peerfuse.agents.roster import Roster
 from peerfuse.agents.settings import check_settings
 from peerfuse.errors import InputError, warn
+from peerfuse.experts.onnx_model import require_onnx
 from peerfuse.experts.rows import Rows
 from peerfuse.experts.site_data import Labelled
 from peerfuse.experts.tables import Table
@@ -134,6 +135,7 @@ class Swarm(FaultControl):
 
     def ensemble(self, server: str | None = None) -> "FusedModel":
         """The sites' models, weighted. With `server`, whoever is connected joins the ensemble that it keeps."""
+        require_onnx()
         return self._model(self._connection.ask("visit" if server else "ensemble", {}, via=server, only=bool(server)))
 
     def train(
