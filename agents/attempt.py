@@ -2,11 +2,9 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from peerfuse.agents.messages import Letter, Message, Start, Term
+from peerfuse.agents.messages import Addressed, Letter, Start, Term
 from peerfuse.agents.wire import WireError
 from peerfuse.experts.rows import Array
 from peerfuse.fusion import masks
@@ -15,34 +13,23 @@ from peerfuse.topology.summation import TreeSum
 from peerfuse.topology.tree import Tree
 
 MAX_UNREAD_LETTERS = 16  # from one sender
-
-
-class Partial(NamedTuple):
-    """The sum over some of the members."""
-
-    values: Array | None
-    notes: dict[str, Any]
-    queries: int
+Partial = tuple[Array | None, dict[str, Any], int]  # the values, notes and queries of some of the members
 
 
 def add(parts: list[Partial]) -> Partial:
     """The one place where terms are added. Masked terms are digits, and are added as such."""
-    if len(parts) == 1:
-        return parts[0]
     values, notes, queries = parts[0]
-    for part in parts[1:]:
-        if _layout(part.values) != _layout(values):
+    arrays = []
+    for more, more_notes, more_queries in parts[1:]:
+        if values is not None and more is not None and more.shape == values.shape and more.dtype == values.dtype:
+            arrays.append(more)
+        elif more is not values:
             raise WireError("a neighbour's term has another shape")
-        notes = notes | part.notes if part.notes else notes
-        queries += part.queries
-    if values is not None:
-        arrays: list[Any] = [part.values for part in parts]
-        values = masks.add(arrays) if values.dtype == np.uint32 else sum(arrays[1:], values)
-    return Partial(values, notes, queries)
-
-
-def _layout(values: Array | None) -> Any:
-    return None if values is None else (values.shape, values.dtype)
+        notes = notes | more_notes if more_notes else notes
+        queries += more_queries
+    if values is not None and arrays:
+        values = masks.add([values, *arrays]) if values.dtype == masks.DIGIT else sum(arrays, values)
+    return values, notes, queries
 
 
 class Attempt:
@@ -58,7 +45,8 @@ class Attempt:
     ) -> None:
         self.start, self.tree, self.seat = start, tree, seat
         self.neighbours = tree.neighbours[seat.name]
-        self.outbox: list[tuple[str, Message]] = []
+        self.outbox: list[Addressed] = []
+        self.unhurried: list[Addressed] = []  # to send some time after the result
         self.work: Query | Compute | None = None
         self.result: dict[str, Any] | None = None
         self.sums = self.queries = self.term_bytes = 0
@@ -66,6 +54,7 @@ class Attempt:
         self._method, self._at_step = method, at_step
         self._sums: dict[int, TreeSum[Partial]] = {}
         self._own: Partial | None = None  # set while a sum is under way
+        self._can_wait = False
         self._awaited: str | None = None  # set while a letter is waited for
         self._letters: dict[str, deque[Any]] = defaultdict(deque)
 
@@ -84,18 +73,21 @@ class Attempt:
             ready = self._next_letter()
         else:
             if message.step in (self.sums, self.sums + 1):  # a neighbour can't be further ahead without our term
-                self._sum(message.step).hear(peer, message.round, Partial(*message[3:]))
+                self._sum(message.step).hear(peer, message.round, message[3:])
             ready = self._advance_sum()
         if ready is not None:
             self.resume(ready[0])
 
     def _begin(self, step: Step) -> tuple[Any] | None:
         """The step's result, if it is there at once."""
+        if self.unhurried:  # the job goes on, so the others need that total now
+            self.outbox, self.unhurried = self.outbox + self.unhurried, []
         if isinstance(step, Sum):
             self._at_step(self.sums + 1)
-            values = step.values
+            # In a single pass, nothing that the opener hears depends on what it sends.
+            values, self._can_wait = step.values, step.can_wait and self.rounds is None and self.seat.opens
             self.term_bytes += 0 if values is None else values.nbytes
-            self._own = Partial(values, {} if step.note is None else {self.seat.name: step.note}, self.seat.queries)
+            self._own = values, {} if step.note is None else {self.seat.name: step.note}, self.seat.queries
             return self._advance_sum()
         if isinstance(step, Send):
             self._route(Letter(self.start.attempt, self.seat.name, step.to, step.payload))
@@ -114,9 +106,9 @@ class Attempt:
     def _advance_sum(self) -> tuple[Total] | None:
         if self._own is None:
             return None
-        current = self._sum(self.sums)
+        current, box = self._sum(self.sums), self.unhurried if self._can_wait else self.outbox
         for peer, round_, part in current.advance(self._own):
-            self.outbox.append((peer, Term(self.start.attempt, self.sums, round_, *part)))
+            box.append((peer, Term(self.start.attempt, self.sums, round_, *part)))
         if current.total is None:
             return None
         values, notes, self.queries = current.total

@@ -26,7 +26,7 @@ CHUNK_BYTES = 256 << 10
 MAX_FRAME = CHUNK_BYTES + HEADER.size
 WINDOW = 256  # frames held ahead of a gap
 HELLO_EVERY = 0.5
-PROBE_AFTER = 0.1
+PROBE_AFTER, PROBE_AFTER_LOSS = 0.3, 0.1  # until a link has lost a frame, an acknowledgement is in no hurry
 BEATS_PER_TIMEOUT = 3
 Chunk = bytes | memoryview
 
@@ -44,6 +44,7 @@ class Link:
     def __init__(self, tag: bytes, epochs: Iterator[int], timeout: float, emit: Callable[[bytes], None], now: float):
         self._tag, self._epochs, self.timeout, self._emit = tag, epochs, timeout, emit
         self.mismatch = ""  # set when the peer turns out to be of another swarm or version
+        self._probe_after = PROBE_AFTER
         self.reset(now)
 
     def reset(self, now: float) -> None:
@@ -68,7 +69,7 @@ class Link:
 
     def tick(self, now: float) -> None:
         if now >= self._probe_at:
-            self._probe_at = now + PROBE_AFTER
+            self._probe_at = now + PROBE_AFTER_LOSS
             self._frame(PROBE, self._sent)
         if now >= self._beat_at:
             self._plan_beat(now)
@@ -81,7 +82,7 @@ class Link:
             self._unacked.append((kind, chunk := whole[start : start + CHUNK_BYTES]))
             self._frame(kind, self._sent, chunk)
             self._sent += 1
-        self._probe_at = min(self._probe_at, now + PROBE_AFTER)
+        self._probe_at = min(self._probe_at, now + self._probe_after)
 
     def receive(self, frame: bytes, now: float) -> list[bytes]:
         """The messages that this frame completes. The link was lost meanwhile if `epoch` has changed."""
@@ -117,6 +118,7 @@ class Link:
             first = self._sent - len(self._unacked)
             for lost in sorted({acked + offset for offset in frame[HEADER.size : HEADER.size + WINDOW]}):
                 if first <= lost < self._sent:
+                    self._probe_after = PROBE_AFTER_LOSS
                     self._frame(self._unacked[lost - first][0], lost, self._unacked[lost - first][1])
         return []
 
@@ -129,9 +131,12 @@ class Link:
         if done > 0 and acked <= self._sent:
             for _ in range(done):
                 self._unacked.popleft()
-            self._probe_at = now + PROBE_AFTER if self._unacked else math.inf
+            self._probe_at = now + self._probe_after if self._unacked else math.inf
 
     def _take(self, kind: int, number: int, chunk: Chunk, now: float) -> list[bytes]:
+        if number == self._received and kind == LAST_CHUNK and not (self._early or self._chunks):
+            self._received += 1
+            return [bytes(chunk)]
         if self._received <= number < self._received + WINDOW:
             self._early[number] = kind, chunk
         messages = []

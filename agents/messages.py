@@ -102,6 +102,7 @@ class Abort(NamedTuple):
 
 
 Message = Ask | Answer | News | Start | Term | Letter | Abort
+Addressed = tuple[str, Message]  # with the neighbour that it goes to
 KINDS: tuple[type[Message], ...] = (Ask, Answer, News, Start, Term, Letter, Abort)
 _CHECKS = [TypeAdapter(kind, config=ConfigDict(arbitrary_types_allowed=True)).validator for kind in KINDS]
 

@@ -21,9 +21,23 @@ from pydantic import ValidationError
 from peerfuse.agents.admission import Admission, read_plan
 from peerfuse.agents.attempt import Attempt
 from peerfuse.agents.faults import HEALTHY, FaultCommand, Faults, FrameFaults, with_faulty_model
+from peerfuse.agents.held import Held
 from peerfuse.agents.link import Link, is_hello, swarm_tag
 from peerfuse.agents.mesh import Mesh
-from peerfuse.agents.messages import Abort, Answer, Ask, AttemptId, Letter, News, Problem, Start, Term, decode, encode
+from peerfuse.agents.messages import (
+    Abort,
+    Addressed,
+    Answer,
+    Ask,
+    AttemptId,
+    Letter,
+    News,
+    Problem,
+    Start,
+    Term,
+    decode,
+    encode,
+)
 from peerfuse.agents.opener import Opener
 from peerfuse.agents.roster import Roster
 from peerfuse.agents.wire import WireError
@@ -68,14 +82,13 @@ class Node:
         self._askers: dict[str, Link] = {}
         self.attempts: dict[AttemptId, Attempt] = {}
         self._deadlines: dict[AttemptId, float] = {}
+        self._held = Held()
         self._complained_at = -math.inf
 
     @property
     def due(self) -> float:
-        askers = [link.due for link in self._askers.values()]
-        return min(
-            self.mesh.due, self._opener.due, self.bench.due, self._faults.due, *self._deadlines.values(), *askers
-        )
+        parts = self.mesh.due, self._opener.due, self.bench.due, self._faults.due, self._held.due
+        return min(*parts, *self._deadlines.values(), *[link.due for link in self._askers.values()])
 
     @property
     def faults(self) -> Faults:
@@ -121,6 +134,7 @@ class Node:
         for attempt_id in [key for key, deadline in self._deadlines.items() if now >= deadline]:
             self._drop(attempt_id, "it ran out of time")
         self.advance(now)
+        self._send(self._held.release(now))
         self.frames += self._faults.release(now)
 
     def advance(self, now: float) -> None:
@@ -187,7 +201,7 @@ class Node:
         message = decode(data)
         if isinstance(message, Ask) != is_asker(peer):
             raise WireError(f"{'an asker' if is_asker(peer) else 'an agent'} may not send {type(message).__name__}")
-        if isinstance(message, Term | Letter | Abort):
+        if isinstance(message, (Term, Letter, Abort)):
             if (attempt := self.attempts.get(message.attempt)) and peer in attempt.neighbours:
                 if isinstance(message, Abort):
                     self._abort(message, [name for name in attempt.neighbours if name != peer])
@@ -247,8 +261,9 @@ class Node:
         if start.attempt in self.attempts:
             return
         problem = self._admission.objection(start, plan, self.mesh.stamp)
-        if down := [name for name in around if not self.mesh.is_up(name)]:
-            problem = problem or Problem("retry", f"the link from {self.name} to {down[0]} is down", {})
+        for name in around:
+            if not self.mesh.is_up(name):
+                problem = problem or Problem("retry", f"the link from {self.name} to {name} is down", {})
         if len(self.attempts) >= MAX_ATTEMPTS:
             problem = problem or Problem("retry", f"site {self.name} is at its limit of {MAX_ATTEMPTS} jobs", {})
         try:
@@ -282,9 +297,9 @@ class Node:
             try:
                 step(*args)
             finally:
-                outbox, attempt.outbox = attempt.outbox, []
-                for peer, message in outbox:
-                    self.mesh.send(peer, encode(message), self._now)
+                if attempt.outbox:
+                    outbox, attempt.outbox = attempt.outbox, []
+                    self._send(outbox)
         except Exception as error:
             log.debug("the job failed", exc_info=not isinstance(error, PeerfuseError))
             problem = Problem.of(error, self.name)
@@ -293,10 +308,15 @@ class Node:
         elif attempt.result is not None:
             del self.attempts[key], self._deadlines[key]
             if key[0] == self.name:
+                self._held.add(attempt.unhurried, self._now)
                 self._opener.finished(attempt, self._now)
         elif attempt.work is not None:
             self.bench.submit(key, attempt.work)
             attempt.work = None
+
+    def _send(self, messages: list[Addressed]) -> None:
+        for peer, message in messages:
+            self.mesh.send(peer, encode(message), self._now)
 
     def _drop_broken(self) -> None:
         while self.mesh.broken:

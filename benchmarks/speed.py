@@ -139,11 +139,11 @@ def simulated(_):
             sim.start(name)
         sim.run(1.9)
         sim.ask("predict", job)
-        sim.run(0.1)
+        sim.run(0.5)
         frames = []
         sim.on_frame = lambda _, __, frame, frames=frames: frames.append(frame)
         answer = sim.ask("predict", job)
-        sim.run(0.1)
+        sim.run(0.5)
         assert len(check_answer(answer, x, sim.roster)) == count
         sent = sum(isinstance(decode(f[HEADER.size :]), Term) for f in frames if HEADER.unpack_from(f)[2] == LAST_CHUNK)
         tree = Tree(answer.result["report"]["root"], tuple(map(tuple, answer.result["report"]["edges"])))

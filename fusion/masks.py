@@ -17,7 +17,7 @@ from peerfuse.errors import InputError
 from peerfuse.experts.rows import Array
 from peerfuse.fusion.steps import Compute, Method, Sum, T, Total
 
-DIGITS, FRACTION_BITS = 8, 128
+DIGIT, DIGITS, FRACTION_BITS = np.dtype(np.uint32), 8, 128
 LARGEST = 2.0**115  # so that 4,096 terms can't overflow
 HEAVY = 1 << 17  # numbers times partners, above which masking would hold up the agent's loop
 SMALLEST_WEIGHT = 2.0**-88  # a total weight above this is right to 12 digits
@@ -41,7 +41,7 @@ def encode(values: Array) -> Array:
 def carry(digits: Array) -> Array:
     for place in range(1, len(digits)):
         digits[place] += digits[place - 1] >> 32
-    return digits.astype(np.uint32)
+    return digits.astype(DIGIT)
 
 
 def add(terms: Sequence[Array]) -> Array:
@@ -88,7 +88,7 @@ def masked(method: Method[T], name: str, secrets: Mapping[str, bytes], attempt: 
         if isinstance(step, Sum) and step.values is not None:
             hidden = partial(hide, step.values, name, secrets, attempt + next(counter).to_bytes(8))
             digits = (yield Compute(hidden)) if step.values.size * len(secrets) > HEAVY else hidden()
-            total: Total = yield Sum(digits, step.note)
+            total: Total = yield Sum(digits, step.note, step.can_wait)
             resume = partial(method.send, Total(decode(total.values), total.notes))
         else:
             try:

@@ -23,6 +23,7 @@ class Sum(NamedTuple):
 
     values: Array | None = None
     note: Any = None
+    can_wait: bool = False  # if the job ends here, the opener may answer first and pass the total on later
 
 
 class Total(NamedTuple):

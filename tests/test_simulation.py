@@ -5,7 +5,7 @@ import logging
 import numpy as np
 import pytest
 
-from peerfuse.agents import attempt, trials
+from peerfuse.agents import attempt, held, trials
 from peerfuse.agents.faults import Faults
 from peerfuse.agents.link import HEADER, LAST_CHUNK
 from peerfuse.agents.messages import Start, Term, decode, encode
@@ -97,6 +97,21 @@ def test_every_agent_ends_with_the_closed_form_and_the_report_is_true(topology, 
         report = result["report"]
         assert (report["sums"], report["messages"], report["queries"]) == (1, len(heard), 2 * count)
         assert report["bytes"] == sum(term.values.nbytes for _, _, term in heard) + X.nbytes * (count - 1)
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_no_answer_waits_for_held_messages_and_none_is_held_for_ever(masked):
+    sim = started(10, masked=masked)
+    voters(sim)
+    most = 0
+    for _ in range(3 * held.MAX_HELD):
+        began = sim.now
+        assert len(voters(sim)) == 10
+        assert sim.now - began < held.HOLD_SECONDS / 2
+        most = max(most, *(len(node.attempts) for node in sim.nodes.values()))
+    assert 1 < most <= held.MAX_HELD + 1
+    sim.run(2 * held.HOLD_SECONDS)
+    assert not any(node.attempts for node in sim.nodes.values())
 
 
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
