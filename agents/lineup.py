@@ -1,12 +1,14 @@
 """What an asker knows about the sites that are present, and fitting its rows to them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 from peerfuse.errors import InputError, warn
 from peerfuse.experts.rows import Rows, match_names
 from peerfuse.fusion.survey import Facts, Profile
+
+Choice = tuple[tuple[str, ...], tuple[str, ...]]  # columns of the asker's rows, and the names that they travel under
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,7 @@ class Lineup:
     facts: Facts
     profiles: dict[str, Profile]
     warnings: tuple[str, ...]
+    _choices: dict[Any, Choice] = field(default_factory=dict)  # the last one made
 
     @classmethod
     def of(cls, survey: dict[str, Any]) -> Self:
@@ -55,6 +58,14 @@ class Lineup:
                 site = self._wanted[order[0]]
                 raise InputError(f"site {site} takes {len(order)} columns, but the rows have {len(rows.names)}")
             rows = replace(rows.select(rows.names, order), named=True)
+        key = rows.names, rows.named, target, spare
+        if (choice := self._choices.get(key)) is None:
+            choice = self._choose(rows, target, source, spare)
+            self._choices.clear()
+            self._choices[key] = choice
+        return rows.select(*choice)
+
+    def _choose(self, rows: Rows, target: str | None, source: str, spare: tuple[str, ...]) -> Choice:
         found = match_names(self._wanted, rows.names)
         if len(found) < len(self._wanted):
             absent = next(column for column in self._wanted if column not in found)
@@ -63,7 +74,7 @@ class Lineup:
                 f"(its columns: {', '.join(rows.names[:12])})"
             )
         if not self._unnamed:
-            return rows.select(list(found.values()), list(found))
+            return tuple(found.values()), tuple(found)
         dropped = {*match_names([target] if target else [], rows.names).values(), *spare} - set(found.values())
         kept = [name for name in rows.names if name not in dropped and not name.startswith("Unnamed: ")]
         for site, width in self._unnamed.items():
@@ -75,4 +86,4 @@ class Lineup:
         if rows.named and (bare := [site for site, width in self._unnamed.items() if width]):
             warn(f"the models of {', '.join(bare)} have no column names, so the rows' order is assumed; set `features`")
         wire_name = {own: wanted for wanted, own in found.items()}
-        return rows.select(kept, [wire_name.get(name, name) for name in kept])
+        return tuple(kept), tuple(wire_name.get(name, name) for name in kept)

@@ -55,9 +55,10 @@ class Opener:
 
     @property
     def due(self) -> float:
-        return min(
-            [job.deadline if job.attempt else min(job.deadline, job.not_before) for job in self.jobs], default=math.inf
-        )
+        due = math.inf
+        for job in self.jobs:
+            due = min(due, job.deadline, job.deadline if job.attempt else job.not_before)
+        return due
 
     def accept(self, asker: str, ask: Ask, now: float) -> None:
         if ask.kind not in JOBS:

@@ -39,10 +39,6 @@ class Result:
             self.std, self.lower, self.upper = self._joined("std"), self._joined("lower"), self._joined("upper")
             if threshold is not None:
                 self.lower, self.upper = self.prediction - threshold * self.std, self.prediction + threshold * self.std
-        self.messages: int = sum(report["messages"] for report in self._reports)  # of Eq. 11
-        self.bytes: int = sum(report["bytes"] for report in self._reports)  # of rows and terms, over all links
-        self.queries: int = sum(report["queries"] for report in self._reports)
-        self.iterations: int = max(len(b["trace"]) - 1 if "trace" in b else b["report"]["sums"] for b in batches)
 
     def __len__(self) -> int:
         return len(self.voters)
@@ -54,8 +50,8 @@ class Result:
         )
 
     def _joined(self, key: str) -> Array:
-        parts = [batch[key] for batch in self._batches]
-        return np.concatenate(parts) if parts[1:] else parts[0].copy()
+        batches = self._batches
+        return np.concatenate([batch[key] for batch in batches]) if len(batches) > 1 else batches[0][key].copy()
 
     def _read_classes(self, threshold: float | None) -> None:
         """A class may be known in some batches only, if the one site that knows it came or went."""
@@ -67,6 +63,24 @@ class Result:
         if threshold is not None:
             inside = (1 - self.proba <= threshold) | (self.proba == self.proba.max(axis=1, keepdims=True))
             self.label_sets = [tuple(self.classes[row].tolist()) for row in inside]
+
+    @property
+    def messages(self) -> int:
+        """Of Eq. 11."""
+        return sum(report["messages"] for report in self._reports)
+
+    @property
+    def bytes(self) -> int:
+        """Of rows and terms, over all links."""
+        return sum(report["bytes"] for report in self._reports)
+
+    @property
+    def queries(self) -> int:
+        return sum(report["queries"] for report in self._reports)
+
+    @property
+    def iterations(self) -> int:
+        return int(max(len(b["trace"]) - 1 if "trace" in b else b["report"]["sums"] for b in self._batches))
 
     @cached_property
     def _tree(self) -> Tree:

@@ -21,6 +21,7 @@ DTYPES = [np.dtype(code) for code in ("<f8", "<f4", "<f2", "<i8", "<i4", "<i2", 
 _LENGTH = struct.Struct("<Q")
 _ARRAY = 1
 _BOXES = {list, dict}
+_NOT_BOXES = bytes({*range(256)} - {*range(0x80, 0xA0), *range(0xDC, 0xE0)})  # bytes that open no msgpack list or map
 _CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 _REFERENCE = [struct.Struct(f"<{2 + dims}Q") for dims in range(9)]  # the place in DTYPES, the offset, and the shape
 
@@ -66,10 +67,11 @@ def unpack(data: bytes) -> Any:
         if length > MAX_HEAD:
             raise ValueError("the head is too long")
         start = 8 + length + -length % 8
-        value = msgpack.unpackb(data[8 : 8 + length], ext_hook=array)
+        value = msgpack.unpackb(head := data[8 : 8 + length], ext_hook=array)
     except (ValueError, TypeError, IndexError, OverflowError, struct.error, msgpack.UnpackException) as error:
         raise WireError(f"unreadable message: {type(error).__name__}") from None
-    _check_nesting(value)
+    if length > 256 or len(head.translate(None, _NOT_BOXES)) > MAX_NESTING:  # or else it can't be too deep
+        _check_nesting(value)
     return value
 
 

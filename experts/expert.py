@@ -77,7 +77,7 @@ class Expert:
         values = np.empty((2, count)).T  # each column in one piece
         if self.kind == "gaussian":
             pair = self._call("predict", rows, return_std=True)
-            if not isinstance(pair, tuple | list) or len(pair) != 2:
+            if not isinstance(pair, (tuple, list)) or len(pair) != 2:
                 raise ModelFailure("predict(rows, return_std=True) returned the wrong shape: not (mean, std)")
             values[:, 0] = _shaped(pair[0], (count,))
             values[:, 1] = _shaped(pair[1], (count,))

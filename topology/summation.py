@@ -12,7 +12,11 @@ def message(own: T, heard: Mapping[str, T], to: str | None, add: Callable[[list[
 
     The paper subtracts the message from `to`. Leaving it out is the same sum without the cancellation error.
     """
-    return add([own, *(heard[name] for name in sorted(heard) if name != to)])
+    terms = [own]
+    for name in sorted(heard):
+        if name != to:
+            terms.append(heard[name])
+    return add(terms)
 
 
 class TreeSum(Generic[T]):
@@ -39,14 +43,15 @@ class TreeSum(Generic[T]):
 
     def _once(self, own: T) -> list[tuple[str, int, T]]:
         heard = self._heard.get(1, {})
-        silent = [name for name in self._neighbours if name not in heard]
-        if len(silent) > 1:
-            return []
-        due = [name for name in self._unsent if not silent or name == silent[0]]
-        self._unsent = [name for name in self._unsent if name not in due]
+        silent = len(self._neighbours) - len(heard)
+        due: list[tuple[str, int, T]] = []
+        for name in self._unsent[:] if silent < 2 else ():
+            if not silent or name not in heard:
+                self._unsent.remove(name)
+                due.append((name, 1, message(own, heard, name, self._add)))
         if not silent:
             self.total = message(own, heard, None, self._add)
-        return [(name, 1, message(own, heard, name, self._add)) for name in due]
+        return due
 
     def _in_rounds(self, own: T, rounds: int) -> list[tuple[str, int, T]]:
         due: list[tuple[str, int, T]] = []
