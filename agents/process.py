@@ -126,7 +126,7 @@ class Agent:
                 tick_at = min(tick_at, now + (BUSY_TICK if node.faults is HEALTHY else 0))
             if node.signal:
                 number, node.signal = signal.SIGKILL if node.signal == "kill" else signal.SIGSTOP, None
-                os.kill(os.getpid(), number)
+                signal.raise_signal(number)  # at this thread, which would otherwise run on and send its term
             sockets.flush()
             if not node.bench.calls:
                 sockets.wait(tick_at)
