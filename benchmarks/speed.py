@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from common import closed_form, medians, report, ridge, rows, seconds  # isort: skip
@@ -92,12 +93,15 @@ def busy_seconds(processes):
 
 def many_rows(_):
     with peerfuse.LocalSwarm(ridges(10), rule="poe") as swarm:
-        agents, took = [psutil.Process(pid) for pid in swarm.pids.values()], {}
-        for count in (100_000, 1_000_000):
-            x = rows(count)
-            took[count] = medians({"": lambda x=x: swarm.predict(x)}, 3, 3)[""]
-            report(f"{count:,} rows", took[count], f"ms, {took[count] / took[100_000]:.1f} times that of 100,000")
-            report("  the largest agent afterwards (resident)", max(a.memory_info().rss for a in agents) / 1e6, "MB")
+        agents = [psutil.Process(pid) for pid in swarm.pids.values()]
+        calls = {count: partial(swarm.predict, rows(count)) for count in (100_000, 1_000_000)}
+        for count, call in calls.items():
+            call()
+            largest = max(agent.memory_info().rss for agent in agents)
+            report(f"the largest agent after {count:,} rows (resident)", largest / 1e6, "MB")
+        took = medians(calls, 5, 5)
+    for count, ms in took.items():
+        report(f"{count:,} rows", ms, f"ms, {ms / took[100_000]:.1f} times that of 100,000")
 
 
 def masks(folder):

@@ -24,7 +24,7 @@ from typing import Any, NoReturn
 from peerfuse.errors import InputError, PeerfuseError, one_line
 
 PRELOADED = (
-    "peerfuse.agents.process",
+    "peerfuse.launcher.local",
     *(f"sklearn.{part}" for part in ("compose", "ensemble", "gaussian_process", "linear_model", "neural_network")),
 )
 # If the launcher has imported one of these, its models most likely need it.
@@ -110,6 +110,7 @@ class _Keeper:
         try:
             for module in (*PRELOADED, *modules):
                 importlib.import_module(module)
+            importlib.import_module("sklearn.utils").check_array([[0.0]])  # a first call scans for plugins
             gc.freeze()  # or the collector's bookkeeping would copy every shared page into every agent
             while True:
                 self._wait_for(self._line.fileno())
