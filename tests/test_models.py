@@ -154,7 +154,7 @@ def test_rename_and_na_values():
 def test_a_model_that_cares_gets_its_columns_in_their_own_types(column, tmp_path):
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(X.index % 3, "D")
     x = X.assign(count=X.index % 3, flag=X.b > 0, day=days)[["a", column]]
-    spell = FunctionTransformer(lambda d: d.day.dt.weekday.to_frame() if column == "day" else d.astype(str))
+    spell = FunctionTransformer(lambda d: d.day.dt.day_of_week.to_frame() if column == "day" else d.astype(str))
     encoder = make_column_transformer(
         ("passthrough", ["a"]), (make_pipeline(spell, OneHotEncoder(handle_unknown="ignore")), [column])
     )
