@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -68,13 +69,23 @@ def start(_):
 
 
 def scale(_):
-    x, warm = rows(1), {}
-    for count in (10, 100):
-        with peerfuse.LocalSwarm(models := ridges(count), rule="poe") as swarm:
+    x, calls = rows(1), {}
+    with ExitStack() as stack:
+        for count in (10, 100):
+            swarm = stack.enter_context(peerfuse.LocalSwarm(models := ridges(count), rule="poe"))
             np.testing.assert_allclose(swarm.predict(x).prediction, closed_form(models.values(), x), 1e-9)
-            time.sleep(6)  # links that only served the start are closed by now
-            warm[count] = medians({"": lambda swarm=swarm: swarm.predict(x)}, 3000 // count)[""]
-            report(f"{count} agents: 1 row", warm[count], f"ms, {warm[count] / warm[10]:.1f} times that of 10")
+            calls[count] = partial(swarm.predict, x)
+        time.sleep(6)  # links that only served the start are closed by now
+        warm = medians(calls, 400)
+    for count, ms in warm.items():
+        report(f"{count} agents: 1 row", ms, f"ms, {ms / warm[10]:.1f} times that of 10")
+
+
+def footprint(_):
+    for count in (10, 100):
+        with peerfuse.LocalSwarm(ridges(count), rule="poe") as swarm:
+            for _ in range(3000 // count):
+                swarm.predict(rows(1))
             agents = [psutil.Process(pid) for pid in swarm.pids.values()]
             report(
                 f"{count} agents: memory (PSS) of each", np.mean([a.memory_full_info().pss for a in agents]) / 1e6, "MB"
@@ -155,7 +166,7 @@ def simulated(_):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (latency, start, scale, many_rows, masks, support, simulated)}
+    parts = {part.__name__: part for part in (latency, start, scale, footprint, many_rows, masks, support, simulated)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
     parser.add_argument("--swarm", type=Path)
