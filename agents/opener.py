@@ -57,7 +57,7 @@ class Opener:
     def due(self) -> float:
         due = math.inf
         for job in self.jobs:
-            due = min(due, job.deadline, job.deadline if job.attempt else job.not_before)
+            due = min(due, job.deadline, math.inf if job.attempt else job.not_before)
         return due
 
     def accept(self, asker: str, ask: Ask, now: float) -> None:

@@ -18,7 +18,7 @@ from peerfuse.fusion.steps import Method, Options, Seat, Sum, Total, compute, ga
 from peerfuse.fusion.survey import Facts
 
 Solver = Literal["auto", "cigar"]
-UNWEIGHTED, NORMAL = Weighting(), NormalDist()
+UNWEIGHTED = Weighting()
 MAX_ITERATIONS = 1000
 MAX_CELLS = 1 << 25  # of the largest array that a job makes an agent hold
 FEW_CELLS = 1 << 12  # a job so small that it costs nothing to keep while its total is on the way
@@ -120,10 +120,10 @@ def _share(ballot: Ballot) -> Method[dict[str, Ballot]]:
 def _answer(me: Seat, fused: Fused, roll: Roll, coverage: float, extras: dict[str, Any]) -> dict[str, Any]:
     if fused.mean is not None and fused.std is not None and fused.lower is None:
         std = np.where(extras.pop("no_spread"), np.nan, fused.std) if "no_spread" in extras else fused.std
-        reach = NORMAL.inv_cdf((1 + coverage) / 2) * std
+        reach = NormalDist().inv_cdf((1 + coverage) / 2) * std
         fused = Fused(fused.mean, std, lower=fused.mean - reach, upper=fused.mean + reach)
     arrays = {name: values for name, values in fused._asdict().items() if values is not None}
-    if (roll.notes or me.masked) and (short := roll.voters < me.needed).any():
+    if (short := roll.voters < me.needed).any():
         arrays = {name: np.where(short, np.nan, values.T).T for name, values in arrays.items()}
     return {**arrays, **extras, "voters": roll.voters, "needed": me.needed, "notes": roll.notes}
 

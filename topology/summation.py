@@ -44,8 +44,10 @@ class TreeSum(Generic[T]):
     def _once(self, own: T) -> list[tuple[str, int, T]]:
         heard = self._heard.get(1, {})
         silent = len(self._neighbours) - len(heard)
-        due: list[tuple[str, int, T]] = []
-        for name in self._unsent[:] if silent < 2 else ():
+        if silent > 1:
+            return []
+        due = []
+        for name in self._unsent[:]:
             if not silent or name not in heard:
                 self._unsent.remove(name)
                 due.append((name, 1, message(own, heard, name, self._add)))
