@@ -12,6 +12,7 @@ from peerfuse.experts.rows import Array, Rows, label
 
 Kind = Literal["gaussian", "point", "density", "classifier", "untrained"]
 MAX_RETRIES = 400  # calls spent, for each batch, on finding the rows that a model refuses
+ROUNDING = 1e-4  # how far below zero a probability may lie: in float32, a sure forest's 1 - p comes out negative
 
 
 class ModelFailure(Exception):
@@ -71,7 +72,8 @@ class Expert:
             raise ModelFailure("the model has not been fitted")
         if self.kind == "classifier":
             if hasattr(self.model, "predict_proba"):
-                return _shaped(self._call("predict_proba", rows), (count, len(self.classes)))
+                proba = _shaped(self._call("predict_proba", rows), (count, len(self.classes)))
+                return np.where((proba < 0) & (proba > -ROUNDING), 0.0, proba)
             said = np.array([label(value) for value in np.ravel(self._call("predict", rows))])
             return _shaped(said[:, None] == [label(value) for value in self.model.classes_], (count, len(self.classes)))
         values = np.empty((2, count)).T  # each column in one piece

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from peerfuse.errors import InputError
+from peerfuse.experts.expert import ROUNDING
 from peerfuse.experts.rows import Array
 
 DTYPES = {"float": np.float32, "double": np.float64, "int64": np.int64, "int32": np.int32, "bool": np.bool_}
@@ -70,10 +71,16 @@ class OnnxModel:
         if isinstance(scores, list):  # ZipMap: a dictionary for each row
             scores = [[row[name] for name in self.classes_] for row in scores]
         scores = np.asarray(scores, np.float64)
-        if len(self._outputs) == 1 and not ((scores >= 0).all() and np.allclose(scores.sum(axis=1), 1, atol=1e-3)):
-            scores = np.exp(scores - scores.max(axis=1, keepdims=True))  # a network's logits
+        if len(self._outputs) == 1 and _are_logits(scores):
+            scores = np.exp(scores - scores.max(axis=1, keepdims=True))
             scores /= scores.sum(axis=1, keepdims=True)
         return np.asarray(scores)
+
+
+def _are_logits(scores: Array) -> bool:
+    """A network may end with a softmax or without. Rows that it answers with NaN don't tell which."""
+    scores = scores[~np.isnan(scores).any(axis=1)]
+    return not ((scores > -ROUNDING).all() and np.allclose(scores.sum(axis=1), 1, atol=1e-3))
 
 
 def _tensor(values: Array, entry: Any) -> Array:

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import joblib
 import lightgbm
 import numpy as np
+import onnx.parser
 import pandas as pd
 import pytest
 import skl2onnx
@@ -90,6 +91,23 @@ def test_skops_and_onnx_regressors(tmp_path):
     for name in ("m.skops", "m.onnx"):
         answer = alone(Site(tmp_path / name, features=["a", "b", "c"], holdout_data=DATA), X[["c", "b", "a"]])
         np.testing.assert_allclose(answer["mean"], model.predict(X.to_numpy()), atol=1e-4)
+
+
+def test_an_onnx_forest_votes_where_float32_rounds_a_probability_below_zero(tmp_path):
+    model = RandomForestClassifier(10, random_state=0).fit(X.to_numpy(), (X.a > 0) * 1)
+    (tmp_path / "m.onnx").write_bytes(skl2onnx.to_onnx(model, X.to_numpy(np.float32)).SerializeToString())
+    answer = alone(Site(tmp_path / "m.onnx", features=list(X)))
+    np.testing.assert_allclose(answer["proba"], model.predict_proba(X.to_numpy()), atol=1e-5)
+    assert answer["proba"].min() >= 0
+
+
+@pytest.mark.parametrize("last", ["Softmax", "Identity"])
+def test_a_missing_value_leaves_the_other_rows_of_an_onnx_network_alone(last):
+    graph = onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["": 13]> net (float[N, 2] x) => (float[N, 2] y) {{ y = {last}(x) }}'
+    )
+    proba = OnnxModel(graph.SerializeToString()).predict_proba(np.array([[0, np.log(9)], [np.nan, 0]]))
+    np.testing.assert_allclose(proba, [[0.1, 0.9], [np.nan, np.nan]], atol=1e-6)
 
 
 def test_skops_types_outside_scikit_learn_must_be_listed(tmp_path):
