@@ -4,9 +4,9 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
+from peerfuse._types import Array
 from peerfuse.agents.messages import Addressed, Letter, Start, Term
 from peerfuse.agents.wire import WireError
-from peerfuse.experts.rows import Array
 from peerfuse.fusion import masks
 from peerfuse.fusion.steps import Compute, Method, Query, Receive, Seat, Send, Step, Sum, Total
 from peerfuse.topology.summation import TreeSum

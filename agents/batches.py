@@ -7,7 +7,7 @@ from typing import Any
 from peerfuse.agents.connection import Connection
 from peerfuse.agents.lineup import Lineup
 from peerfuse.errors import NoQuorum, warn
-from peerfuse.experts.rows import Rows
+from peerfuse.tables.rows import Rows
 
 Progress = Callable[[int, int], None]  # work done, and in all
 SMALLEST_BATCH, FIRST_BATCH, LARGEST_BATCH = 16, 256, 1 << 14

@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import Any, Self
 
 from peerfuse.errors import InputError, warn
-from peerfuse.experts.rows import Rows, match_names
 from peerfuse.fusion.survey import Facts, Profile
+from peerfuse.tables.names import match_names
+from peerfuse.tables.rows import Rows
 
 Choice = tuple[tuple[str, ...], tuple[str, ...]]  # columns of the asker's rows, and the names that they travel under
 

@@ -9,9 +9,10 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from peerfuse.experts.rows import Array, typed_labels
+from peerfuse._types import Array
 from peerfuse.fusion.robust import NAMED
 from peerfuse.fusion.rules import Fused
+from peerfuse.tables.names import typed_labels
 from peerfuse.topology.tree import Tree
 
 

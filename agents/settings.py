@@ -13,9 +13,9 @@ from peerfuse.agents.keys import key_bytes
 from peerfuse.agents.messages import MAX_SECONDS
 from peerfuse.agents.roster import Peer, Roster
 from peerfuse.errors import InputError
-from peerfuse.experts.rows import label
 from peerfuse.experts.site import HARMLESS_JOBS, Site
 from peerfuse.fusion.rules import Rule
+from peerfuse.tables.names import label
 
 M = TypeVar("M", bound=BaseModel)
 MAX_FILE_BYTES = 4 << 20

@@ -16,9 +16,7 @@ from peerfuse.agents.roster import Roster
 from peerfuse.agents.settings import check_settings
 from peerfuse.errors import InputError, warn
 from peerfuse.experts.onnx_model import require_onnx
-from peerfuse.experts.rows import Rows
 from peerfuse.experts.site_data import Labelled
-from peerfuse.experts.tables import Table
 from peerfuse.fusion import distill, lessons
 from peerfuse.fusion import surrogate as surrogates
 from peerfuse.fusion.calibration import Calibration
@@ -27,6 +25,8 @@ from peerfuse.fusion.predict import MAX_ITERATIONS, Solver, cells_per_row
 from peerfuse.fusion.rules import Rule
 from peerfuse.fusion.steps import MASKED_QUORUM
 from peerfuse.fusion.training import Recipe
+from peerfuse.tables.reading import Table
+from peerfuse.tables.rows import Rows
 from peerfuse.topology.summation import Schedule
 
 if TYPE_CHECKING:

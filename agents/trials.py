@@ -10,6 +10,7 @@ import numpy as np
 import zmq
 from zmq.utils import z85
 
+from peerfuse._types import Array
 from peerfuse.agents.asker import Asker
 from peerfuse.agents.faults import HEALTHY, Faults
 from peerfuse.agents.keys import KeyPair
@@ -19,8 +20,8 @@ from peerfuse.agents.simulator import Simulator
 from peerfuse.errors import PeerfuseError
 from peerfuse.experts.expert import Expert
 from peerfuse.experts.inputs import Inputs
-from peerfuse.experts.rows import Array, Rows
 from peerfuse.experts.site import LoadedSite
+from peerfuse.tables.rows import Rows
 
 PEER_TIMEOUT, MODEL_TIMEOUT, DEADLINE = 1.0, 0.8, 8.0
 STORM_SECONDS = 2.0

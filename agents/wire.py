@@ -10,7 +10,7 @@ import msgpack
 import numpy as np
 
 from peerfuse.errors import InputError
-from peerfuse.experts.rows import Rows
+from peerfuse.tables.rows import Rows
 
 PROTOCOL_VERSION = 1
 MAX_MESSAGE = 256 << 20

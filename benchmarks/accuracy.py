@@ -23,9 +23,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import peerfuse
-from peerfuse.experts.tables import read_table
 from peerfuse.launcher.calibrating import calibrate_swarm
 from peerfuse.launcher.trial_swarm import split_table
+from peerfuse.tables.reading import read_table
 
 TABLES = {"protein": "RMSD", "aimpeak": "speed", "power_plant": "PE", "letter": "letter"}
 HEART = [

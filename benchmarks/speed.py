@@ -24,7 +24,7 @@ import peerfuse
 from peerfuse.agents.link import HEADER, LAST_CHUNK
 from peerfuse.agents.messages import Term, decode
 from peerfuse.agents.trials import check_answer, line_swarm
-from peerfuse.experts.rows import Rows
+from peerfuse.tables.rows import Rows
 from peerfuse.topology.tree import Tree
 
 HERE = Path(__file__).parent

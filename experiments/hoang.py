@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from peerfuse.experts.rows import Array
+from peerfuse._types import Array
 from peerfuse.experts.sparse_gp import SparseGP
 
 SIZES = {"diabetes": (30, 35), "aimpeak": (500, 500), "protein": (500, 500)}  # rows for each expert, and to test

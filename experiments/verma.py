@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.neural_network import MLPClassifier
 
+from peerfuse._types import Array
 from peerfuse.errors import InputError
 from peerfuse.experts.expert import Expert
 from peerfuse.experts.inputs import Inputs
-from peerfuse.experts.rows import Array
 from peerfuse.experts.torch_model import TorchModel
 from peerfuse.experts.trainable import State, Trainable, trainable
 

@@ -1,4 +1,4 @@
-"""Black boxes behind one small protocol, and the tables that they are asked about."""
+"""Black boxes behind one small contract, and the sites that hold them."""
 
 import os
 

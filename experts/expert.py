@@ -6,9 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from peerfuse._types import Array
 from peerfuse.errors import InputError, one_line
 from peerfuse.experts.inputs import Inputs
-from peerfuse.experts.rows import Array, Rows, label
+from peerfuse.tables.names import label
+from peerfuse.tables.rows import Rows
 
 Kind = Literal["gaussian", "point", "density", "classifier", "untrained"]
 MAX_RETRIES = 400  # calls spent, for each batch, on finding the rows that a model refuses

@@ -12,8 +12,8 @@ import numpy as np
 from peerfuse.errors import InputError, one_line
 from peerfuse.experts.expert import Expert, ModelFailure
 from peerfuse.experts.onnx_model import OnnxModel, require_onnx
-from peerfuse.experts.rows import Rows
 from peerfuse.experts.sandbox import MAX_MODEL_BYTES, check_graph
+from peerfuse.tables.rows import Rows
 
 # The root mean square difference allowed, as a share of the predictions' spread or in probability. It isn't zero
 # because float32 sends some rows to the other side of a tree's threshold.

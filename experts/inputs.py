@@ -7,8 +7,10 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.experts.rows import Array, Rows, label, loosely
+from peerfuse.tables.names import label, loosely
+from peerfuse.tables.rows import Rows
 
 Form = Literal["frame", "categories", "typed", "array"]
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from peerfuse._types import Array
 from peerfuse.errors import InputError
 from peerfuse.experts.expert import ROUNDING
-from peerfuse.experts.rows import Array
 
 DTYPES = {"float": np.float32, "double": np.float64, "int64": np.int64, "int32": np.int32, "bool": np.bool_}
 

@@ -11,10 +11,11 @@ import numpy as np
 from peerfuse.errors import InputError
 from peerfuse.experts.expert import Expert, ModelFailure
 from peerfuse.experts.loading import load_model
-from peerfuse.experts.rows import Rows, label
 from peerfuse.experts.site_data import Labelled, as_labelled, open_data, settle_inputs
 from peerfuse.experts.torch_model import TorchModel, is_bare_module
 from peerfuse.experts.trial import declared_kind, feature_names, try_out
+from peerfuse.tables.names import label
+from peerfuse.tables.rows import Rows
 
 HARMLESS_JOBS = ("predict", "evaluate", "calibrate")  # they neither use a site's rows nor move its model
 PERMISSIONS = (*HARMLESS_JOBS, "distill", "use_labels", "score", "ensemble", "share_rows", "train")

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from peerfuse._types import Array
 from peerfuse.errors import InputError
 from peerfuse.experts.inputs import Form, Inputs, column_types
-from peerfuse.experts.rows import Array, Rows, label, match_names
-from peerfuse.experts.tables import read_table
 from peerfuse.experts.trial import feature_names
+from peerfuse.tables.names import label, match_names
+from peerfuse.tables.reading import read_table
+from peerfuse.tables.rows import Rows
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from peerfuse.experts.rows import Array
+from peerfuse._types import Array
 
 JITTER = 1e-6
 

@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from peerfuse._types import Array
 from peerfuse.experts.expert import Expert, ModelFailure
-from peerfuse.experts.rows import Array
 from peerfuse.experts.torch_model import TorchModel
 
 State = dict[str, Array]

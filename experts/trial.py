@@ -11,8 +11,9 @@ import pandas as pd
 from peerfuse.errors import InputError
 from peerfuse.experts.expert import Expert, Kind, ModelFailure
 from peerfuse.experts.inputs import Inputs, column_types
-from peerfuse.experts.rows import Rows, label
 from peerfuse.experts.torch_model import TorchModel, is_bare_module
+from peerfuse.tables.names import label
+from peerfuse.tables.rows import Rows
 
 TRIAL_ROWS = 32
 

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from peerfuse._types import Array
 from peerfuse.experts.expert import Expert, ModelFailure
-from peerfuse.experts.rows import Array, Rows
 from peerfuse.fusion import support
 from peerfuse.fusion.in_memory import run_alone
 from peerfuse.fusion.peaks import NEGLIGIBLE, ROUGH, Shape, find_peak
 from peerfuse.fusion.steps import Method, Seat, Sum, Total, add_up, query
 from peerfuse.fusion.survey import Facts
+from peerfuse.tables.rows import Rows
 
 IMPOSSIBLE = -1e18  # stands for a log-density of -inf, so that sums and differences stay finite
 

@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import Field, ValidationError
 
 from peerfuse._files import write_whole
+from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.experts.rows import Array
 from peerfuse.fusion import rules
 from peerfuse.fusion.ballot import Ballot
 from peerfuse.fusion.steps import Options

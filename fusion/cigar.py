@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from peerfuse.experts.rows import Array, Rows
+from peerfuse._types import Array
 from peerfuse.fusion.ballot import Ballot
 from peerfuse.fusion.densities import add_or_recount, log_density
 from peerfuse.fusion.rules import Fused
 from peerfuse.fusion.steps import Method, Seat, add_up
+from peerfuse.tables.rows import Rows
 
 STEP = 0.5  # η, as a share of Newton's step for Gaussian experts
 PROBE = 1e-4  # λ, as a share of the product's standard deviation

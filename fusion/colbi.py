@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from peerfuse._types import Array
 from peerfuse.experts.expert import ModelFailure
-from peerfuse.experts.rows import Array, Rows
 from peerfuse.fusion import imitation, theory
 from peerfuse.fusion.ballot import Ballot, ask_density
 from peerfuse.fusion.cigar import in_own_slot
 from peerfuse.fusion.regression import penalty, solve
 from peerfuse.fusion.steps import Method, Seat, add_up, compute, query
 from peerfuse.fusion.surrogate import Surrogate
+from peerfuse.tables.rows import Rows
 
 STEP = {False: 0.25, True: 2.0}  # η; the softmax's curvature is at most a half
 IMITATION_RIDGE = {"linear": 1e-6, "kernel": 1e-3, "neural": 1e-3}

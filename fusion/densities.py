@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from peerfuse._types import Array
 from peerfuse.experts.expert import ModelFailure
-from peerfuse.experts.rows import Array, Rows
 from peerfuse.fusion.ballot import IMPOSSIBLE, Ballot, ask_density
 from peerfuse.fusion.peaks import THOROUGH, find_peak
 from peerfuse.fusion.rules import Fused
 from peerfuse.fusion.steps import Method, Seat, Sum, Total, add_up, decide, query
+from peerfuse.tables.rows import Rows
 
 GAUSSIAN_REACH = 5.0  # standard deviations
 

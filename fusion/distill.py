@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field
 from scipy.special import softmax
 
+from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.experts.rows import Array, Rows
 from peerfuse.fusion import colbi, regression, rules, theory
 from peerfuse.fusion.ballot import borrow_spread, call_roll, cast
 from peerfuse.fusion.lessons import MAX_ROWS, ROWS_PER_FEATURE, prepare
@@ -18,6 +18,7 @@ from peerfuse.fusion.regression import Examples
 from peerfuse.fusion.steps import Method, Options, Seat, add_up, compute, gather
 from peerfuse.fusion.surrogate import Encoder, Kind, Surrogate, limited, spread_features
 from peerfuse.fusion.survey import Facts
+from peerfuse.tables.rows import Rows
 
 Solver = Literal["auto", "colbi"]
 MIN_PROBES = 10

@@ -7,18 +7,19 @@ from typing import Any, Self
 
 import numpy as np
 
+from peerfuse._types import Array
 from peerfuse.errors import InputError, warn
 from peerfuse.experts.expert import Expert, ModelFailure, Vote
 from peerfuse.experts.export import export, holds_rows
 from peerfuse.experts.inputs import Inputs
 from peerfuse.experts.onnx_model import require_onnx
-from peerfuse.experts.rows import Array, Rows
 from peerfuse.experts.sandbox import GraphOverran, Sandbox
 from peerfuse.experts.site import LoadedSite
 from peerfuse.fusion.model_file import ModelInfo, Stored, damaged
 from peerfuse.fusion.rules import Fused
 from peerfuse.fusion.steps import Method, Options, Seat, compute, gather, query
 from peerfuse.fusion.survey import Facts, ordered_classes
+from peerfuse.tables.rows import Rows
 
 SCORED_ROWS = 2000
 _STATE_LOCK = threading.Lock()

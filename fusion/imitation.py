@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import log_softmax
 
-from peerfuse.experts.rows import Array
+from peerfuse._types import Array
 from peerfuse.fusion.cigar import PROBE, random_gradient
 from peerfuse.fusion.regression import penalty, solve
 from peerfuse.fusion.rules import PROBABILITY_FLOOR

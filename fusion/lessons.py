@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.experts.rows import Array, Rows
 from peerfuse.experts.site_data import Labelled
 from peerfuse.fusion import rules
 from peerfuse.fusion.ballot import Ballot, cast
@@ -14,6 +14,7 @@ from peerfuse.fusion.regression import Examples
 from peerfuse.fusion.steps import MASKED_QUORUM, Method, Seat, add_up, decide, gather
 from peerfuse.fusion.surrogate import TEXT_WIDTH, Encoder
 from peerfuse.fusion.survey import Facts
+from peerfuse.tables.rows import Rows
 
 ROWS_PER_FEATURE = 3  # with fewer, ΦᵀΦ gives rows away
 MAX_ROWS = 20_000  # of probes, or of one site's rows; more are thinned out

@@ -13,8 +13,8 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
+from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.experts.rows import Array
 from peerfuse.fusion.steps import Compute, Method, Sum, T, Total
 
 DIGIT, DIGITS, FRACTION_BITS = np.dtype(np.uint32), 8, 128

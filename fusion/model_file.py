@@ -11,8 +11,8 @@ import numpy as np
 from pydantic import Field, ValidationError
 
 from peerfuse._files import write_whole
+from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.experts.rows import Array
 from peerfuse.fusion.steps import Options
 
 MAX_BYTES = 1 << 30  # once unpacked

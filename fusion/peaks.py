@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from peerfuse.experts.rows import Array
+from peerfuse._types import Array
 from peerfuse.fusion.steps import Method
 
 ZOOM = np.linspace(-1, 1, 9)  # each zoom is four times as fine as the last

@@ -7,7 +7,6 @@ import numpy as np
 
 from peerfuse.errors import InputError
 from peerfuse.experts.expert import ModelFailure
-from peerfuse.experts.rows import Rows
 from peerfuse.fusion.ensemble import Ensemble
 from peerfuse.fusion.model_file import Stored
 from peerfuse.fusion.rules import Fused
@@ -16,6 +15,7 @@ from peerfuse.fusion.steps import Method, Options, Seat, compute, gather, query
 from peerfuse.fusion.surrogate import Surrogate
 from peerfuse.fusion.survey import Facts
 from peerfuse.fusion.trained import Trained
+from peerfuse.tables.rows import Rows
 
 SCORED_ROWS = 20_000
 

@@ -6,8 +6,8 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
+from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.experts.rows import Array, Rows
 from peerfuse.fusion import masks, rules
 from peerfuse.fusion.ballot import Ballot, Roll, borrow_spread, call_roll, cast
 from peerfuse.fusion.cigar import cigar
@@ -16,6 +16,7 @@ from peerfuse.fusion.robust import robust
 from peerfuse.fusion.rules import Fused, Rule, Weighting
 from peerfuse.fusion.steps import Method, Options, Seat, Sum, Total, compute, gather
 from peerfuse.fusion.survey import Facts
+from peerfuse.tables.rows import Rows
 
 Solver = Literal["auto", "cigar"]
 UNWEIGHTED = Weighting()

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.special import log_softmax
 
-from peerfuse.experts.rows import Array
+from peerfuse._types import Array
 from peerfuse.fusion.steps import Method, Seat, add_up, compute, decide
 from peerfuse.fusion.surrogate import CHUNK, Encoder, Features, Kind, limited
 

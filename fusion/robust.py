@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from peerfuse.experts.rows import Array
+from peerfuse._types import Array
 from peerfuse.fusion import rules
 from peerfuse.fusion.ballot import Ballot
 from peerfuse.fusion.survey import Facts

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from peerfuse.experts.rows import Array
+from peerfuse._types import Array
 from peerfuse.fusion.ballot import Ballot
 from peerfuse.fusion.steps import Options
 from peerfuse.fusion.survey import Facts

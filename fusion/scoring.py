@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from peerfuse.experts.rows import Array
+from peerfuse._types import Array
 from peerfuse.fusion.rules import Fused
 
 Z95 = 1.96

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from peerfuse._types import Array
 from peerfuse.errors import InputError, NoQuorum
-from peerfuse.experts.rows import Array
 from peerfuse.experts.site import LoadedSite
 
 T = TypeVar("T")

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from peerfuse.experts.rows import Array, Rows
+from peerfuse._types import Array
 from peerfuse.experts.site import LoadedSite
 from peerfuse.fusion.survey import Facts
+from peerfuse.tables.rows import Rows
 
 NEIGHBOURS = 3
 MAX_REFERENCE = 10_000  # rows kept of a larger site

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from peerfuse.experts.rows import Array, Rows, loosely
+from peerfuse._types import Array
 from peerfuse.fusion.model_file import Stored
 from peerfuse.fusion.rules import Fused
 from peerfuse.fusion.steps import Options
+from peerfuse.tables.names import loosely
+from peerfuse.tables.rows import Rows
 
 Kind = Literal["kernel", "linear", "neural"]
 TEXT_WIDTH = 32

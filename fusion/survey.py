@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.experts.rows import Array, loosely
 from peerfuse.experts.site import LoadedSite
 from peerfuse.fusion.steps import MASKED_QUORUM, Method, Options, Seat, add_up, compute, gather
+from peerfuse.tables.names import loosely
 
 Task = Literal["regression", "classification"]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from peerfuse.experts.rows import Array
+from peerfuse._types import Array
 from peerfuse.fusion.imitation import log_probabilities
 
 MARGIN = 0.3  # the α that is reported

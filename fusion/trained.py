@@ -4,9 +4,9 @@ from typing import Self
 
 import numpy as np
 
+from peerfuse._types import Array
 from peerfuse.errors import PeerfuseError
 from peerfuse.experts.expert import ModelFailure
-from peerfuse.experts.rows import Array, Rows
 from peerfuse.experts.sandbox import GraphOverran, Sandbox
 from peerfuse.experts.site_data import Labelled
 from peerfuse.experts.trainable import run_layers
@@ -14,6 +14,7 @@ from peerfuse.fusion.model_file import Stored
 from peerfuse.fusion.rules import Fused
 from peerfuse.fusion.steps import Options
 from peerfuse.fusion.survey import Facts
+from peerfuse.tables.rows import Rows
 
 
 class Scaling(Options):

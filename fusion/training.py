@@ -12,9 +12,9 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
+from peerfuse._types import Array
 from peerfuse.errors import InputError, one_line
 from peerfuse.experts.expert import ModelFailure
-from peerfuse.experts.rows import Array
 from peerfuse.experts.site_data import Labelled
 from peerfuse.experts.torch_model import TorchModel
 from peerfuse.experts.trainable import OPTIMISER, State, Trainable, trainable

@@ -6,11 +6,11 @@ import numpy as np
 
 from peerfuse.agents.batches import Progress
 from peerfuse.agents.swarm import Swarm, check_choice
-from peerfuse.experts.tables import Table
 from peerfuse.fusion import calibration
 from peerfuse.fusion.predict import choose_rule
 from peerfuse.fusion.rules import Fused, Rule
 from peerfuse.launcher.labelled import poll_sites
+from peerfuse.tables.reading import Table
 
 
 def calibrate_swarm(

@@ -14,10 +14,10 @@ from typing import Any
 from peerfuse.agents.batches import SMALLEST_BATCH
 from peerfuse.agents.swarm import Swarm
 from peerfuse.errors import InputError, NoQuorum, OutOfTime, one_line
-from peerfuse.experts.tables import Table
 from peerfuse.launcher.local import LocalSwarm
 from peerfuse.launcher.reference import FromBallots, FromModels, is_right
 from peerfuse.launcher.scenario import NOISE, ON_PROCESSES, ROLES, Scenario, Step
+from peerfuse.tables.reading import Table
 
 BATCHES = 3  # asked in turn, so that an answer to an earlier job can't pass for the right one
 HANG_GRACE = 3.0

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from peerfuse._types import Array
 from peerfuse.agents.batches import Progress
 from peerfuse.agents.swarm import Swarm
 from peerfuse.errors import InputError
-from peerfuse.experts.rows import Array
-from peerfuse.experts.tables import Table
 from peerfuse.fusion import rules
 from peerfuse.fusion.calibration import Calibration
 from peerfuse.fusion.model_file import Stored
@@ -18,6 +17,7 @@ from peerfuse.fusion.predict import choose_rule
 from peerfuse.fusion.rules import Fused
 from peerfuse.fusion.scoring import gain, losses
 from peerfuse.launcher.labelled import Poll, poll_sites, split_target
+from peerfuse.tables.reading import Table
 
 AVERAGE = "plain average"
 BINS, MAX_CLASS_BINS = 10, 40

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from peerfuse._types import Array
 from peerfuse.agents.batches import Progress
 from peerfuse.agents.lineup import Lineup
 from peerfuse.agents.swarm import Swarm
 from peerfuse.errors import InputError, PeerfuseError, warn
-from peerfuse.experts.rows import Array, label, match_names
-from peerfuse.experts.tables import Table
 from peerfuse.fusion.ballot import Ballot
 from peerfuse.fusion.predict import cells_per_row
+from peerfuse.tables.names import label, match_names
+from peerfuse.tables.reading import Table
 
 
 def split_target(table: Table, target: str | None, inputs: set[str], classes: tuple[str, ...]) -> tuple[Table, Array]:

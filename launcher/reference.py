@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from peerfuse._types import Array
 from peerfuse.agents.faults import Faults, with_faulty_model
 from peerfuse.agents.result import Result
 from peerfuse.agents.swarm import Swarm
-from peerfuse.experts.rows import Array, Rows
 from peerfuse.experts.site import load_site
 from peerfuse.fusion import rules
 from peerfuse.fusion.ballot import Ballot
@@ -20,6 +20,7 @@ from peerfuse.fusion.predict import PredictJob, predict
 from peerfuse.fusion.steps import Seat
 from peerfuse.fusion.survey import Facts, SurveyJob, survey
 from peerfuse.launcher.local import read_sites
+from peerfuse.tables.rows import Rows
 
 TOLERANCE = 1e-6  # of the spread, or of a probability
 

@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from peerfuse._types import Array
 from peerfuse.experiments.data import regression_data
 from peerfuse.experiments.hoang import SIZES, OnlyQueries, Split, pooled_error, rmse, train_experts
-from peerfuse.experts.rows import Array, Rows
 from peerfuse.fusion.imitation import STEPS
 from peerfuse.fusion.surrogate import Surrogate
 from peerfuse.launcher.console import say
 from peerfuse.launcher.figures import BLUE, ORANGE, new_figure
 from peerfuse.launcher.local import LocalSwarm
+from peerfuse.tables.rows import Rows
 
 ITERATIONS = 40
 MIXES = {"5 SGP + 5 BRR": (5, 5), "10 SGP": (10, 0)}

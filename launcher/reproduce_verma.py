@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from peerfuse._types import Array
 from peerfuse.experiments.data import images
 from peerfuse.experiments.verma import BATCH, Images
-from peerfuse.experts.rows import Array
 from peerfuse.experts.site import Site
 from peerfuse.fusion.model_file import Stored
 from peerfuse.fusion.training import training_times

@@ -17,11 +17,12 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from peerfuse._types import Array
 from peerfuse.agents.settings import SETTINGS_VERSION
 from peerfuse.errors import InputError, warn
-from peerfuse.experts.rows import Array, label, typed_labels
-from peerfuse.experts.tables import Table
-from peerfuse.launcher.output import write_table
+from peerfuse.tables.names import label, typed_labels
+from peerfuse.tables.reading import Table
+from peerfuse.tables.writing import write_table
 
 MIN_ROWS_EACH, MAX_ROWS = 10, 200_000
 MOST_CLASSES = 20  # a whole-number target with more values than this is taken for a quantity

@@ -12,12 +12,12 @@ import pandas as pd
 import psutil
 from scipy import stats
 
-from peerfuse.experts.rows import Rows
 from peerfuse.experts.site import Site, load_site
 from peerfuse.fusion.in_memory import run_together
 from peerfuse.fusion.predict import PredictJob, predict
 from peerfuse.fusion.steps import Seat
 from peerfuse.fusion.survey import Facts, SurveyJob, survey
+from peerfuse.tables.rows import Rows
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-P", "-m", "peerfuse"]

@@ -17,11 +17,11 @@ from test_rules import forest_sites
 import peerfuse
 from peerfuse import InputError, LocalSwarm, Site
 from peerfuse.agents.estimator import as_estimator
-from peerfuse.experts.rows import Rows
 from peerfuse.fusion import distill, imitation, theory
 from peerfuse.fusion.in_memory import run_alone
 from peerfuse.fusion.model_file import Stored
 from peerfuse.fusion.steps import query
+from peerfuse.tables.rows import Rows
 
 TEST = regression_table(1000, 1)
 

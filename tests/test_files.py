@@ -7,8 +7,8 @@ from openpyxl import load_workbook
 
 from peerfuse import InputError, PeerfuseWarning
 from peerfuse.agents.settings import SwarmFile, read_settings
-from peerfuse.experts.tables import read_table
-from peerfuse.launcher.output import write_table
+from peerfuse.tables.reading import read_table
+from peerfuse.tables.writing import write_table
 
 CLEAN = pd.DataFrame({"id": ["007", "12"], "size": [1234.5, np.nan], "rate": [-0.25, 3.0], "job": ["cook", "?"]})
 

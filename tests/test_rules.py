@@ -14,9 +14,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from peerfuse import InputError, NoQuorum, Site
-from peerfuse.experts.rows import Rows
 from peerfuse.fusion import support
 from peerfuse.fusion.robust import NAMED
+from peerfuse.tables.rows import Rows
 
 
 def forest_sites(skewed, count=10):

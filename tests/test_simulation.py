@@ -10,8 +10,8 @@ from peerfuse.agents.faults import Faults
 from peerfuse.agents.link import HEADER, LAST_CHUNK
 from peerfuse.agents.messages import Start, Term, decode, encode
 from peerfuse.agents.node import Node
-from peerfuse.experts.rows import Rows
 from peerfuse.fusion import masks
+from peerfuse.tables.rows import Rows
 from peerfuse.topology import summation
 
 X = np.array([-1.0, -2.5])

@@ -54,8 +54,8 @@ def predict(
 
     import pandas as pd
 
-    from peerfuse.experts.tables import read_table
-    from peerfuse.launcher.output import write_table
+    from peerfuse.tables.reading import read_table
+    from peerfuse.tables.writing import write_table
 
     if as_json and output is None:
         raise InputError("--json prints a summary in place of the predictions, so it needs -o FILE")
@@ -157,8 +157,8 @@ def evaluate(
 ) -> None:
     """Score each site alone, the plain average and the fusion: is this swarm worth joining?"""
     warm_up(at_sites or source)
-    from peerfuse.experts.tables import read_table
     from peerfuse.launcher import evaluation
+    from peerfuse.tables.reading import read_table
 
     if report:
         check_writable(report)
@@ -221,8 +221,8 @@ def calibrate(
 ) -> None:
     """Learn a weight for each site, and interval widths or label sets, from your own labelled rows."""
     warm_up(swarm)
-    from peerfuse.experts.tables import read_table
     from peerfuse.launcher.calibrating import calibrate_swarm
+    from peerfuse.tables.reading import read_table
 
     check_writable(output)
     table = read_table(labelled)

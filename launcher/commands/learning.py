@@ -52,8 +52,8 @@ def distill(
     import numpy as np
     import pandas as pd
 
-    from peerfuse.experts.tables import read_table
-    from peerfuse.launcher.output import write_table
+    from peerfuse.tables.reading import read_table
+    from peerfuse.tables.writing import write_table
 
     if trace and solver != "colbi":
         raise InputError("--trace needs --solver colbi")

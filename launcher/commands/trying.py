@@ -49,8 +49,8 @@ def split(
     as_json: Json = False,
 ) -> None:
     """Make a trial swarm from one table: a part of the rows and a trained model for each site."""
-    from peerfuse.experts.tables import read_table
     from peerfuse.launcher.trial_swarm import require_empty, split_table
+    from peerfuse.tables.reading import read_table
 
     require_empty(output)
     summary = split_table(read_table(table), target, output, sites, skewed, task, seed)
@@ -75,11 +75,11 @@ def chaos(
 ) -> None:
     """Inject faults while asking without pause. Exits with 1 on a wrong answer, a hang or a leftover process."""
     from peerfuse.agents.settings import SwarmFile, read_settings
-    from peerfuse.experts.tables import read_table
     from peerfuse.launcher.chaos import Chaos
     from peerfuse.launcher.connecting import connect
     from peerfuse.launcher.local import LocalSwarm
     from peerfuse.launcher.scenario import Scenario, random_scenario
+    from peerfuse.tables.reading import read_table
 
     file, table = read_settings(SwarmFile, swarm), read_table(rows)
     if scenario:

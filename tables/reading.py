@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 
 from peerfuse.errors import InputError, one_line, warn
-from peerfuse.experts.rows import MAX_COLUMNS, label, loosely, match_names
+from peerfuse.tables.names import label, loosely, match_names
+from peerfuse.tables.rows import MAX_COLUMNS
 
 MAX_BYTES = 4 << 30  # of a file, or of a workbook once unpacked
 HEAD_ROWS = 60  # the separator and the header are looked for in these

@@ -1,19 +1,17 @@
 """A batch of rows, in the form that travels: one block of numbers, and coded text columns."""
 
-import re
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from peerfuse._types import Array
 from peerfuse.errors import InputError
+from peerfuse.tables.names import label
 
-Array = NDArray[Any]
 MAX_COLUMNS = 10_000
 
 
@@ -128,44 +126,3 @@ def _as_frame(data: Any) -> pd.DataFrame:
     except (TypeError, ValueError, KeyError):
         pass
     raise InputError("rows must be a DataFrame or a two-dimensional array; for one row, use [row]")
-
-
-def label(value: Any) -> str:
-    """One spelling for a class or a category, so that 1, 1.0 and "1" are the same."""
-    if isinstance(value, bool | np.bool_):
-        return str(bool(value))
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    return value.decode() if isinstance(value, bytes) else str(value)
-
-
-def loosely(name: str) -> str:
-    """A name without what people vary: letter case, and spaces, hyphens or underscores between words."""
-    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", unicodedata.normalize("NFKC", name).strip()).casefold()
-
-
-def match_names(wanted: Iterable[str], given: Sequence[str]) -> dict[str, str]:
-    """For each wanted name, the given one that is the same, or else the only one that is loosely the same."""
-    exact, wanted = set(given), list(wanted)
-    if exact.issuperset(wanted):
-        return {name: name for name in wanted}
-    loose: dict[str, list[str]] = {}
-    for name in given:
-        loose.setdefault(loosely(name), []).append(name)
-    found = {name: [name] if name in exact else loose.get(loosely(name), []) for name in wanted}
-    return {name: matches[0] for name, matches in found.items() if len(matches) == 1}
-
-
-def typed_labels(labels: Sequence[str], as_text: bool = False) -> Array:
-    """Labels as the numbers or truth values that they spell, if they all do."""
-    if as_text:
-        return np.array(labels)
-    if set(labels) <= {"True", "False"}:
-        return np.array([name == "True" for name in labels])
-    for kind in (int, float):
-        try:
-            if [label(kind(name)) for name in labels] == list(labels):
-                return np.array([kind(name) for name in labels])
-        except ValueError:
-            pass
-    return np.array(labels)

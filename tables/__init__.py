@@ -1,0 +1,1 @@
+"""Typed rows; reading and writing them, and matching their names."""
