@@ -15,7 +15,7 @@ from peerfuse.agents.result import Result
 from peerfuse.agents.roster import Roster
 from peerfuse.agents.settings import check_settings
 from peerfuse.errors import InputError, warn
-from peerfuse.experts.onnx_model import require_onnx
+from peerfuse.experts.adapters.onnx import require_onnx
 from peerfuse.experts.site_data import Labelled
 from peerfuse.fusion import distill, lessons
 from peerfuse.fusion import surrogate as surrogates

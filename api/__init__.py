@@ -11,8 +11,8 @@ from peerfuse.errors import InputError, NoQuorum, OutOfTime, PeerfuseError, Peer
 if TYPE_CHECKING:
     from peerfuse.agents.estimator import load
     from peerfuse.agents.result import Result
+    from peerfuse.experts.checking import check_expert
     from peerfuse.experts.site import Site
-    from peerfuse.experts.trial import check_expert
     from peerfuse.launcher.connecting import connect, connect_async
     from peerfuse.launcher.local import LocalSwarm
 

@@ -8,9 +8,9 @@ from sklearn.neural_network import MLPClassifier
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError
+from peerfuse.experts.adapters.pytorch import TorchModel
 from peerfuse.experts.expert import Expert
 from peerfuse.experts.inputs import Inputs
-from peerfuse.experts.torch_model import TorchModel
 from peerfuse.experts.trainable import State, Trainable, trainable
 
 CLASSES = tuple("0123456789")

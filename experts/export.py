@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from peerfuse.errors import InputError, one_line
+from peerfuse.experts.adapters.onnx import OnnxModel, require_onnx
 from peerfuse.experts.expert import Expert, ModelFailure
-from peerfuse.experts.onnx_model import OnnxModel, require_onnx
 from peerfuse.experts.sandbox import MAX_MODEL_BYTES, check_graph
 from peerfuse.tables.rows import Rows
 

@@ -12,7 +12,7 @@ from typing import Any
 import joblib
 
 from peerfuse.errors import InputError, one_line
-from peerfuse.experts.onnx_model import OnnxModel
+from peerfuse.experts.adapters.onnx import OnnxModel
 
 IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 

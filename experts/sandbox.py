@@ -17,8 +17,8 @@ import numpy as np
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError, one_line
+from peerfuse.experts.adapters.onnx import OnnxModel, require_onnx
 from peerfuse.experts.expert import ModelFailure
-from peerfuse.experts.onnx_model import OnnxModel, require_onnx
 
 MAX_MODEL_BYTES = 64 << 20
 MEMORY_BYTES = 2 << 30  # on top of what the libraries take

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from peerfuse.errors import InputError
+from peerfuse.experts.adapters.pytorch import TorchModel, is_bare_module
+from peerfuse.experts.checking import declared_kind, feature_names, try_out
 from peerfuse.experts.expert import Expert, ModelFailure
 from peerfuse.experts.loading import load_model
 from peerfuse.experts.site_data import Labelled, as_labelled, open_data, settle_inputs
-from peerfuse.experts.torch_model import TorchModel, is_bare_module
-from peerfuse.experts.trial import declared_kind, feature_names, try_out
 from peerfuse.tables.names import label
 from peerfuse.tables.rows import Rows
 

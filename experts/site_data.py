@@ -11,8 +11,8 @@ import pandas as pd
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError
+from peerfuse.experts.checking import feature_names
 from peerfuse.experts.inputs import Form, Inputs, column_types
-from peerfuse.experts.trial import feature_names
 from peerfuse.tables.names import label, match_names
 from peerfuse.tables.reading import read_table
 from peerfuse.tables.rows import Rows

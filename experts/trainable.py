@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from peerfuse._types import Array
+from peerfuse.experts.adapters.pytorch import TorchModel
 from peerfuse.experts.expert import Expert, ModelFailure
-from peerfuse.experts.torch_model import TorchModel
 
 State = dict[str, Array]
 OPTIMISER = "optimiser."  # marks the arrays that training needs and predicting doesn't

@@ -9,10 +9,10 @@ import numpy as np
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError, warn
+from peerfuse.experts.adapters.onnx import require_onnx
 from peerfuse.experts.expert import Expert, ModelFailure, Vote
 from peerfuse.experts.export import export, holds_rows
 from peerfuse.experts.inputs import Inputs
-from peerfuse.experts.onnx_model import require_onnx
 from peerfuse.experts.sandbox import GraphOverran, Sandbox
 from peerfuse.experts.site import LoadedSite
 from peerfuse.fusion.model_file import ModelInfo, Stored, damaged

@@ -14,9 +14,9 @@ from pydantic import Field
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError, one_line
+from peerfuse.experts.adapters.pytorch import TorchModel
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.site_data import Labelled
-from peerfuse.experts.torch_model import TorchModel
 from peerfuse.experts.trainable import OPTIMISER, State, Trainable, trainable
 from peerfuse.fusion.steps import Method, Options, Receive, Seat, Send, compute, gather, query
 from peerfuse.fusion.survey import Facts

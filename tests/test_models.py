@@ -25,9 +25,9 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.svm import LinearSVC
 
 from peerfuse import InputError, LocalSwarm, PeerfuseWarning, Site, check_expert
+from peerfuse.experts.adapters.onnx import OnnxModel
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.export import export
-from peerfuse.experts.onnx_model import OnnxModel
 from peerfuse.experts.site import load_site
 
 DATA = regression_table(300)

@@ -9,7 +9,7 @@ import numpy as np
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError, one_line
-from peerfuse.experts.onnx_model import require_onnx
+from peerfuse.experts.adapters.onnx import require_onnx
 
 
 def is_bare_module(model: Any) -> bool:

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from peerfuse.errors import InputError
+from peerfuse.experts.adapters.pytorch import TorchModel, is_bare_module
 from peerfuse.experts.expert import Expert, Kind, ModelFailure
 from peerfuse.experts.inputs import Inputs, column_types
-from peerfuse.experts.torch_model import TorchModel, is_bare_module
 from peerfuse.tables.names import label
 from peerfuse.tables.rows import Rows
 

@@ -1,0 +1,1 @@
+"""What is particular to each library's models, one library a file."""
