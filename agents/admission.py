@@ -8,16 +8,16 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from peerfuse.agents.jobs import JOBS
 from peerfuse.agents.keys import key_bytes
 from peerfuse.agents.messages import AttemptId, Problem, Start
 from peerfuse.agents.roster import Roster
 from peerfuse.agents.wire import WireError, pack, unpack
 from peerfuse.errors import InputError
 from peerfuse.experts.site import LoadedSite
-from peerfuse.fusion import masks
-from peerfuse.fusion.steps import Method, Seat
-from peerfuse.fusion.survey import Facts
+from peerfuse.fusion.jobs import JOBS
+from peerfuse.fusion.runtime import masks
+from peerfuse.fusion.runtime.steps import Method, Seat
+from peerfuse.fusion.survey.facts import Facts
 from peerfuse.topology.tree import Tree
 
 log = logging.getLogger("peerfuse")

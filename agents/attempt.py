@@ -7,8 +7,8 @@ from typing import Any
 from peerfuse._types import Array
 from peerfuse.agents.messages import Addressed, Letter, Start, Term
 from peerfuse.agents.wire import WireError
-from peerfuse.fusion import masks
-from peerfuse.fusion.steps import Compute, Method, Query, Receive, Seat, Send, Step, Sum, Total
+from peerfuse.fusion.runtime import masks
+from peerfuse.fusion.runtime.steps import Compute, Method, Query, Receive, Seat, Send, Step, Sum, Total
 from peerfuse.topology.summation import TreeSum
 from peerfuse.topology.tree import Tree
 

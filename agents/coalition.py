@@ -7,8 +7,8 @@ from peerfuse._files import check_writable
 from peerfuse.agents.batches import Progress
 from peerfuse.agents.connection import Connection
 from peerfuse.errors import InputError, PeerfuseError, warn
-from peerfuse.fusion.model_file import ModelInfo, Stored
-from peerfuse.fusion.training import Recipe
+from peerfuse.fusion.formats.model_file import ModelInfo, Stored
+from peerfuse.fusion.train.train import Recipe
 
 
 def train(connection: Connection, recipe: Recipe, checkpoint: Path | None, progress: Progress | None) -> Stored:

@@ -13,9 +13,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from peerfuse._types import Array
 from peerfuse.agents.result import best_labels, prediction_columns
 from peerfuse.errors import InputError
-from peerfuse.fusion.model_file import Stored, damaged
+from peerfuse.fusion.formats.model_file import Stored, damaged
 from peerfuse.fusion.portable import predictor
-from peerfuse.fusion.rules import Fused
+from peerfuse.fusion.rules.rule import Fused
 from peerfuse.tables.names import match_names, typed_labels
 from peerfuse.tables.rows import Rows
 

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from peerfuse.experts.expert import Expert
 from peerfuse.experts.site import LoadedSite
-from peerfuse.fusion.steps import Options
+from peerfuse.fusion.runtime.steps import Options
 
 WRONG_BY, TOO_SURE_BY = 5.0, 100.0
 REORDER_SECONDS = 0.03

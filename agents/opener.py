@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from peerfuse.agents.admission import Plan
 from peerfuse.agents.attempt import Attempt
-from peerfuse.agents.jobs import JOBS
 from peerfuse.agents.mesh import Mesh
 from peerfuse.agents.messages import Abort, Answer, Ask, AttemptId, Problem, Start
 from peerfuse.agents.wire import pack
+from peerfuse.fusion.jobs import JOBS
 from peerfuse.topology.tree import spanning_tree
 
 log = logging.getLogger("peerfuse")

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from peerfuse._types import Array
-from peerfuse.fusion.robust import NAMED
-from peerfuse.fusion.rules import Fused
+from peerfuse.fusion.rules.robust import NAMED
+from peerfuse.fusion.rules.rule import Fused
 from peerfuse.tables.names import typed_labels
 from peerfuse.topology.tree import Tree
 

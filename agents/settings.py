@@ -14,7 +14,7 @@ from peerfuse.agents.messages import MAX_SECONDS
 from peerfuse.agents.roster import Peer, Roster
 from peerfuse.errors import InputError
 from peerfuse.experts.site import HARMLESS_JOBS, Site
-from peerfuse.fusion.rules import Rule
+from peerfuse.fusion.rules.rule import Rule
 from peerfuse.tables.names import label
 
 M = TypeVar("M", bound=BaseModel)

@@ -17,14 +17,15 @@ from peerfuse.agents.settings import check_settings
 from peerfuse.errors import InputError, warn
 from peerfuse.experts.adapters.onnx import require_onnx
 from peerfuse.experts.site_data import Labelled
-from peerfuse.fusion import distill, lessons
-from peerfuse.fusion import surrogate as surrogates
-from peerfuse.fusion.calibration import Calibration
-from peerfuse.fusion.model_file import Stored
-from peerfuse.fusion.predict import MAX_ITERATIONS, Solver, cells_per_row
-from peerfuse.fusion.rules import Rule
-from peerfuse.fusion.steps import MASKED_QUORUM
-from peerfuse.fusion.training import Recipe
+from peerfuse.fusion.distill import distill
+from peerfuse.fusion.distill import examples as lessons
+from peerfuse.fusion.distill import surrogate as surrogates
+from peerfuse.fusion.evaluate.calibration import Calibration
+from peerfuse.fusion.formats.model_file import Stored
+from peerfuse.fusion.predict.predict import MAX_ITERATIONS, Solver, cells_per_row
+from peerfuse.fusion.rules.rule import Rule
+from peerfuse.fusion.runtime.steps import MASKED_QUORUM
+from peerfuse.fusion.train.train import Recipe
 from peerfuse.tables.reading import Table
 from peerfuse.tables.rows import Rows
 from peerfuse.topology.summation import Schedule

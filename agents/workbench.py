@@ -8,7 +8,7 @@ from typing import Any
 
 from peerfuse.agents.messages import AttemptId
 from peerfuse.experts.expert import ModelFailure
-from peerfuse.fusion.steps import Compute, Query
+from peerfuse.fusion.runtime.steps import Compute, Query
 
 
 class Workbench:

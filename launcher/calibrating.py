@@ -6,9 +6,9 @@ import numpy as np
 
 from peerfuse.agents.batches import Progress
 from peerfuse.agents.swarm import Swarm, check_choice
-from peerfuse.fusion import calibration
-from peerfuse.fusion.predict import choose_rule
-from peerfuse.fusion.rules import Fused, Rule
+from peerfuse.fusion.evaluate import calibration
+from peerfuse.fusion.predict.predict import choose_rule
+from peerfuse.fusion.rules.rule import Fused, Rule
 from peerfuse.launcher.labelled import poll_sites
 from peerfuse.tables.reading import Table
 

@@ -10,12 +10,12 @@ from peerfuse._types import Array
 from peerfuse.agents.batches import Progress
 from peerfuse.agents.swarm import Swarm
 from peerfuse.errors import InputError
-from peerfuse.fusion import rules
-from peerfuse.fusion.calibration import Calibration
-from peerfuse.fusion.model_file import Stored
-from peerfuse.fusion.predict import choose_rule
-from peerfuse.fusion.rules import Fused
-from peerfuse.fusion.scoring import gain, losses
+from peerfuse.fusion.evaluate.calibration import Calibration
+from peerfuse.fusion.evaluate.losses import gain, losses
+from peerfuse.fusion.formats.model_file import Stored
+from peerfuse.fusion.predict.predict import choose_rule
+from peerfuse.fusion.rules import rule as rules
+from peerfuse.fusion.rules.rule import Fused
 from peerfuse.launcher.labelled import Poll, poll_sites, split_target
 from peerfuse.tables.reading import Table
 

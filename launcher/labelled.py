@@ -11,8 +11,8 @@ from peerfuse.agents.batches import Progress
 from peerfuse.agents.lineup import Lineup
 from peerfuse.agents.swarm import Swarm
 from peerfuse.errors import InputError, PeerfuseError, warn
-from peerfuse.fusion.ballot import Ballot
-from peerfuse.fusion.predict import cells_per_row
+from peerfuse.fusion.predict.predict import cells_per_row
+from peerfuse.fusion.rules.ballot import Ballot
 from peerfuse.tables.names import label, match_names
 from peerfuse.tables.reading import Table
 

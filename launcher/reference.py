@@ -13,12 +13,13 @@ from peerfuse.agents.faults import Faults, with_faulty_model
 from peerfuse.agents.result import Result
 from peerfuse.agents.swarm import Swarm
 from peerfuse.experts.site import load_site
-from peerfuse.fusion import rules
-from peerfuse.fusion.ballot import Ballot
-from peerfuse.fusion.in_memory import run_together
-from peerfuse.fusion.predict import PredictJob, predict
-from peerfuse.fusion.steps import Seat
-from peerfuse.fusion.survey import Facts, SurveyJob, survey
+from peerfuse.fusion.predict.predict import PredictJob, predict
+from peerfuse.fusion.rules import rule as rules
+from peerfuse.fusion.rules.ballot import Ballot
+from peerfuse.fusion.runtime.in_memory import run_together
+from peerfuse.fusion.runtime.steps import Seat
+from peerfuse.fusion.survey.facts import Facts
+from peerfuse.fusion.survey.survey import SurveyJob, survey
 from peerfuse.launcher.local import read_sites
 from peerfuse.tables.rows import Rows
 

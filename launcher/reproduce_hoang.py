@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from peerfuse._types import Array
 from peerfuse.experiments.data import regression_data
 from peerfuse.experiments.hoang import SIZES, OnlyQueries, Split, pooled_error, rmse, train_experts
-from peerfuse.fusion.imitation import STEPS
-from peerfuse.fusion.surrogate import Surrogate
+from peerfuse.fusion.distill.imitation import STEPS
+from peerfuse.fusion.distill.surrogate import Surrogate
 from peerfuse.launcher.console import say
 from peerfuse.launcher.figures import BLUE, ORANGE, new_figure
 from peerfuse.launcher.local import LocalSwarm

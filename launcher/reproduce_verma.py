@@ -15,8 +15,8 @@ from peerfuse._types import Array
 from peerfuse.experiments.data import images
 from peerfuse.experiments.verma import BATCH, Images
 from peerfuse.experts.site import Site
-from peerfuse.fusion.model_file import Stored
-from peerfuse.fusion.training import training_times
+from peerfuse.fusion.formats.model_file import Stored
+from peerfuse.fusion.train.train import training_times
 from peerfuse.launcher.console import say
 from peerfuse.launcher.figures import new_figure
 from peerfuse.launcher.local import LocalSwarm

@@ -13,10 +13,11 @@ import psutil
 from scipy import stats
 
 from peerfuse.experts.site import Site, load_site
-from peerfuse.fusion.in_memory import run_together
-from peerfuse.fusion.predict import PredictJob, predict
-from peerfuse.fusion.steps import Seat
-from peerfuse.fusion.survey import Facts, SurveyJob, survey
+from peerfuse.fusion.predict.predict import PredictJob, predict
+from peerfuse.fusion.runtime.in_memory import run_together
+from peerfuse.fusion.runtime.steps import Seat
+from peerfuse.fusion.survey.facts import Facts
+from peerfuse.fusion.survey.survey import SurveyJob, survey
 from peerfuse.tables.rows import Rows
 
 ROOT = Path(__file__).parent.parent

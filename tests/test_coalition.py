@@ -28,7 +28,8 @@ from peerfuse.experts import sandbox
 from peerfuse.experts.expert import Expert, ModelFailure
 from peerfuse.experts.inputs import Inputs
 from peerfuse.experts.trainable import trainable
-from peerfuse.fusion import ensemble, training
+from peerfuse.fusion.ensemble import ensemble
+from peerfuse.fusion.train import train as training
 
 X, Y = load_digits(return_X_y=True)
 X, Y = (array[np.random.default_rng(0).permutation(len(X))] for array in (X / 16, Y))

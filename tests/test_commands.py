@@ -15,7 +15,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import peerfuse
-from peerfuse.fusion.rules import Fused
+from peerfuse.fusion.rules.rule import Fused
 from peerfuse.launcher import evaluation
 
 

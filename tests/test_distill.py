@@ -17,10 +17,10 @@ from test_rules import forest_sites
 import peerfuse
 from peerfuse import InputError, LocalSwarm, Site
 from peerfuse.agents.estimator import as_estimator
-from peerfuse.fusion import distill, imitation, theory
-from peerfuse.fusion.in_memory import run_alone
-from peerfuse.fusion.model_file import Stored
-from peerfuse.fusion.steps import query
+from peerfuse.fusion.distill import distill, imitation, theory
+from peerfuse.fusion.formats.model_file import Stored
+from peerfuse.fusion.runtime.in_memory import run_alone
+from peerfuse.fusion.runtime.steps import query
 from peerfuse.tables.rows import Rows
 
 TEST = regression_table(1000, 1)

@@ -11,7 +11,7 @@ from sklearn.linear_model import BayesianRidge, SGDRegressor
 import peerfuse
 from peerfuse.agents.process import deployed_setup
 from peerfuse.agents.settings import read_settings
-from peerfuse.fusion.calibration import Calibration
+from peerfuse.fusion.evaluate.calibration import Calibration
 from peerfuse.launcher.scenario import Scenario
 
 FOLDER = ROOT / "tests/formats/1"

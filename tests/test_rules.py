@@ -14,8 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from peerfuse import InputError, NoQuorum, Site
-from peerfuse.fusion import support
-from peerfuse.fusion.robust import NAMED
+from peerfuse.fusion.predict import distance as support
+from peerfuse.fusion.rules.robust import NAMED
 from peerfuse.tables.rows import Rows
 
 

@@ -10,7 +10,7 @@ from peerfuse.agents.faults import Faults
 from peerfuse.agents.link import HEADER, LAST_CHUNK
 from peerfuse.agents.messages import Start, Term, decode, encode
 from peerfuse.agents.node import Node
-from peerfuse.fusion import masks
+from peerfuse.fusion.runtime import masks
 from peerfuse.tables.rows import Rows
 from peerfuse.topology import summation
 

@@ -16,7 +16,7 @@ from test_simulation import overhear, started, voters
 from peerfuse import InputError
 from peerfuse.agents import link, messages, wire
 from peerfuse.agents.keys import KeyPair, key_bytes
-from peerfuse.fusion import masks
+from peerfuse.fusion.runtime import masks
 
 PLAIN = st.recursive(
     st.none()

@@ -1,0 +1,1 @@
+"""Distilling the swarm into one surrogate that needs no agent."""

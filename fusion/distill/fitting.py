@@ -1,0 +1,153 @@
+"""Fitting a surrogate to examples that stay at their sites, by sums of their statistics."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+from scipy.special import log_softmax
+
+from peerfuse._types import Array
+from peerfuse.fusion.distill.surrogate import CHUNK, Encoder, Features, Kind, limited
+from peerfuse.fusion.runtime.steps import Method, Seat, add_up, compute, decide
+
+RIDGES = 10.0 ** np.arange(-4, 2.5, 0.5)
+TEMPERATURES = 2.0 ** np.arange(0, 6, 0.25)
+FIRST_LENGTH, MOST_LENGTHS = 1.0, 6  # for each column, in standard deviations; each step doubles or halves it
+NEURAL_STEPS, SPREAD_STEPS = 400, 8
+SPREAD_PRIOR = 30.0  # in rows' worth, towards one variance for all rows
+
+
+@dataclass(frozen=True)
+class Examples:
+    """One site's encoded inputs and what the surrogate should say for them. A site may have none."""
+
+    z: Array
+    y: Array  # a column for each class, or one of standardised means
+    variance: Array  # of the truth about y: zero for real labels
+
+    def take(self, index: Array) -> "Examples":
+        return Examples(self.z[index], self.y[index], self.variance[index])
+
+    def __add__(self, other: "Examples") -> "Examples":
+        return Examples(*(np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+class Fit(NamedTuple):
+    features: Features
+    weights: Array
+    ridge: float
+    length: float
+    loss: float
+
+
+def penalty(ridge: float, size: int) -> Array:
+    return np.diag(np.where(np.arange(size) == 0, 1e-9, ridge))
+
+
+def solve(gram: Array, moments: Array, ridge: float) -> Array:
+    return np.asarray(cho_solve(cho_factor(gram + penalty(ridge + 1e-13 * gram.trace(), len(gram))), moments))
+
+
+def normal_equations(features: Features, taught: Examples) -> Method[tuple[Array, Array]]:
+    """ΦᵀΦ and Φᵀy over all sites, in one sum. Only half of the symmetric matrix travels."""
+    size, upper = features.size, np.triu_indices(features.size)
+
+    def own() -> Array:
+        gram, moments = np.zeros((size, size)), np.zeros((size, taught.y.shape[1]))
+        for at in range(0, len(taught.z), CHUNK):
+            phi = features(taught.z[at : at + CHUNK])
+            gram += phi.T @ phi
+            moments += phi.T @ taught.y[at : at + CHUNK]
+        return np.concatenate([gram[upper], moments.ravel()])
+
+    total = yield from add_up((yield from compute(own)))
+    gram = np.zeros((size, size))
+    gram[upper] = gram.T[upper] = total[: len(upper[0])]
+    return gram, total[len(upper[0]) :].reshape(size, -1)
+
+
+def solved_by_opener(me: Seat, features: Features, taught: Examples, ridges: Array) -> Method[Array]:
+    """The weights for each ridge."""
+    gram, moments = yield from normal_equations(features, taught)
+    solutions = yield from compute(lambda: np.array([solve(gram, moments, r) for r in ridges] if me.opens else []))
+    return (yield from decide(me, solutions))
+
+
+def fit_ridge(me: Seat, features: Features, length: float, taught: Examples, checks: Examples) -> Method[Fit]:
+    """The ridge with the least summed error on the checks. Scores become logits by the best temperature."""
+    solutions = yield from solved_by_opener(me, features, taught, RIDGES)
+
+    def own_losses() -> Array:
+        out = features.times(checks.z, np.hstack(list(solutions))).reshape(
+            len(checks.z), len(RIDGES), checks.y.shape[1]
+        )
+        if checks.y.shape[1] == 1:
+            return np.asarray(((out - checks.y[:, None]) ** 2).sum(axis=0))
+        return np.array([-(log_softmax(out * t, axis=2) * checks.y[:, None]).sum(axis=(0, 2)) for t in TEMPERATURES]).T
+
+    losses = yield from add_up((yield from compute(own_losses)))
+    best, loss = yield from decide(me, (int(losses.argmin()), float(losses.min())))
+    which, temperature = divmod(best, losses.shape[1])
+    return Fit(features, solutions[which] * TEMPERATURES[temperature], float(RIDGES[which]), length, loss)
+
+
+def fit(
+    me: Seat, kind: Kind, encoder: Encoder, count: int, seed: int, taught: Examples, checks: Examples
+) -> Method[Fit]:
+    def tried(length: float) -> Method[Fit]:
+        return fit_ridge(me, Features.drawn(kind, encoder, count, length, seed), length, taught, checks)
+
+    if kind == "neural":
+        features = yield from train_hidden_layer(me, Features.drawn(kind, encoder, count, 1, seed), taught)
+        return (yield from fit_ridge(me, features, 1, taught, checks))
+    best, step = (yield from tried(FIRST_LENGTH)), 0.5
+    for attempt in range(MOST_LENGTHS - 1 if count else 0):  # walk downhill: shorter first, or else longer
+        if (other := (yield from tried(best.length * step))).loss < best.loss:
+            best = other
+        elif attempt == 0:
+            step = 2.0
+        else:
+            break
+    return best
+
+
+def train_hidden_layer(me: Seat, features: Features, taught: Examples) -> Method[Features]:
+    """Adam on the pooled squared error. All sites hold one network, and each step sums their gradients."""
+    (inputs, hidden), outputs = features.projection.shape, taught.y.shape[1]
+    theta = np.concatenate([features.projection.ravel(), features.offset, np.zeros(features.size * outputs)])
+
+    def unpack(theta: Array) -> tuple[Features, Array]:
+        projection, offset, weights = np.split(theta, [inputs * hidden, (inputs + 1) * hidden])
+        return replace(features, projection=projection.reshape(inputs, hidden), offset=offset), weights.reshape(
+            -1, outputs
+        )
+
+    def gradient(theta: Array) -> Array:
+        now, weights = unpack(theta)
+        phi = now(taught.z)
+        miss = phi @ weights - taught.y
+        back = miss @ weights[-hidden:].T * (phi[:, -hidden:] > 0) * (2 / hidden) ** 0.5
+        return np.concatenate([(taught.z.T @ back).ravel(), back.sum(axis=0), (phi.T @ miss).ravel()])
+
+    first, second = np.zeros_like(theta), np.zeros_like(theta)
+    for step in range(1, NEURAL_STEPS + 1):
+        slope = (yield from add_up((yield from compute(partial(gradient, theta))))) + 0.05 * theta
+        first, second = 0.9 * first + 0.1 * slope, 0.99 * second + 0.01 * slope**2
+        rate = 0.05 * min(step / 10, 1, 3 * (1 - step / NEURAL_STEPS))
+        theta = theta - rate * first / (1 - 0.9**step) / (np.sqrt(second / (1 - 0.99**step)) + 1e-9)
+    return unpack((yield from decide(me, theta)))[0]
+
+
+def fit_spread(psi: Array, squares: Array) -> Method[Array]:
+    """A log-variance for each row, by Fisher scoring on squared errors. With few rows it is one number for all."""
+    count, total = yield from add_up(np.array([len(psi), squares.sum()]))
+    psi[:, 1:] *= count >= 3 * psi.shape[1]
+    gram = (yield from add_up(psi.T @ psi)) + penalty(SPREAD_PRIOR, psi.shape[1])
+    spread = np.zeros(psi.shape[1])
+    spread[0] = np.log(total / max(count, 1) + 1e-18)
+    for _ in range(SPREAD_STEPS):
+        slope = yield from add_up(psi.T @ (squares / np.exp(limited(psi @ spread, spread)) - 1))
+        spread = spread + 0.7 * np.linalg.solve(gram, slope - penalty(SPREAD_PRIOR, len(spread)) @ spread)
+    return spread

@@ -1,0 +1,140 @@
+"""A surrogate: rows are encoded as numbers, mapped to features φ, and the answer is linear in those."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from peerfuse._types import Array
+from peerfuse.fusion.formats.model_file import Stored
+from peerfuse.fusion.rules.rule import Fused
+from peerfuse.fusion.runtime.steps import Options
+from peerfuse.tables.names import loosely
+from peerfuse.tables.rows import Rows
+
+Kind = Literal["kernel", "linear", "neural"]
+TEXT_WIDTH = 32
+SPREAD_RANGE = 3.0  # a row's log-variance stays this near to the typical one
+FARTHEST = 1e6  # standard deviations
+CHUNK = 1024
+
+
+class Encoder(Options):
+    """Numbers are standardised. A text becomes a fixed pattern of signs, so no list of categories is shared or kept."""
+
+    columns: tuple[str, ...]
+    centres: tuple[float, ...]
+    scales: tuple[float, ...]  # 0 marks a text column
+    gaps: tuple[bool, ...]  # whether a missing number gets a flag of its own, besides standing at the centre
+    text_width: int = TEXT_WIDTH
+
+    def __call__(self, rows: Rows) -> Array:
+        parts = []
+        for name, centre, scale, gap in zip(self.columns, self.centres, self.scales, self.gaps, strict=True):
+            if scale:
+                z = (rows.numbers(name) - centre) / scale
+                parts += [np.clip(np.nan_to_num(z), -FARTHEST, FARTHEST), *[np.isnan(z)] * gap]
+            else:
+                codes, words = pd.factorize(rows.words(name))
+                parts.append(np.array([_signs(name, word, self.text_width) for word in (*words, "")])[codes])
+        return np.column_stack(parts)
+
+    @property
+    def reach(self) -> Array:
+        """For each encoded input, the factor that makes two unequal texts about as far apart as two numbers."""
+        each = [
+            [1.0] * (1 + gap) if scale else [self.text_width**-0.5] * self.text_width
+            for scale, gap in zip(self.scales, self.gaps, strict=True)
+        ]
+        return np.concatenate(each)
+
+
+def _signs(column: str, word: str, width: int) -> Array:
+    digest = hashlib.sha256(f"{column}\0{loosely(word)}".encode()).digest()
+    return (2.0 * np.unpackbits(np.frombuffer(digest, np.uint8), count=width) - 1) * float(width**-0.5)
+
+
+@dataclass(frozen=True)
+class Features:
+    """φ(z) = 1, z, and cos or relu of (z · projection + offset)."""
+
+    kind: Kind
+    projection: Array
+    offset: Array
+
+    @classmethod
+    def drawn(cls, kind: Kind, encoder: Encoder, count: int, length: float, seed: int) -> Self:
+        """From the seed alone: no row is ever a centre. Cauchy frequencies give the Laplacian kernel."""
+        draws, reach = np.random.default_rng(seed), encoder.reach[:, None]
+        if kind == "neural":
+            return cls(
+                kind, draws.normal(size=(len(reach), count)) / len(encoder.columns) ** 0.5, draws.normal(0, 0.5, count)
+            )
+        frequencies = draws.standard_cauchy((len(reach), count)) * reach / (length * len(encoder.columns))
+        return cls(kind, frequencies, draws.uniform(0, 2 * np.pi, count))
+
+    def __call__(self, z: Array) -> Array:
+        inner = z @ self.projection + self.offset
+        hidden = np.maximum(inner, 0) if self.kind == "neural" else np.cos(inner, out=inner)
+        return np.hstack([np.ones((len(z), 1)), z, hidden * (2 / max(1, len(self.offset))) ** 0.5])
+
+    @property
+    def size(self) -> int:
+        return 1 + sum(self.projection.shape)
+
+    def times(self, z: Array, weights: Array) -> Array:
+        return np.concatenate([self(z[at : at + CHUNK]) @ weights for at in range(0, max(1, len(z)), CHUNK)])
+
+
+def spread_features(z: Array, mean: Array) -> Array:
+    """What the log-variance is linear in: the inputs, and the standardised prediction."""
+    mean = np.clip(mean, -3, 3)
+    return np.column_stack([np.ones(len(z)), mean, mean**2 - 1, np.clip(z, -3, 3)])
+
+
+@dataclass(frozen=True)
+class Surrogate:
+    encoder: Encoder
+    features: Features
+    weights: Array  # a column for each class, giving its logit; or one, giving the standardised mean
+    spread: Array | None = None  # for regression: the weights of the log-variance
+    y_centre: float = 0.0
+    y_scale: float = 1.0
+
+    def __call__(self, rows: Rows) -> Fused:
+        z = self.encoder(rows)
+        out = self.features.times(z, self.weights)
+        for name, centre, scale in zip(self.encoder.columns, self.encoder.centres, self.encoder.scales, strict=True):
+            if scale:  # an infinity, or text in place of a number, is a mistake and not a gap
+                numbers = rows.numbers(name)
+                out[np.abs(numbers - centre) >= FARTHEST * scale] = np.nan
+                if name in rows.texts:
+                    out[np.isnan(numbers) & pd.notna(rows.words(name))] = np.nan
+        if self.spread is None:
+            return Fused(proba=softmax(out, axis=1))
+        log_variance = limited(spread_features(z, out[:, 0]) @ self.spread, self.spread)
+        return Fused(out[:, 0] * self.y_scale + self.y_centre, np.exp(log_variance / 2) * self.y_scale)
+
+    def parts(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """The details and arrays of its file."""
+        details = {
+            "surrogate": self.features.kind,
+            "encoder": self.encoder.model_dump(),
+            "y": [self.y_centre, self.y_scale],
+        }
+        arrays = {"projection": self.features.projection, "offset": self.features.offset, "weights": self.weights}
+        return details, arrays | ({} if self.spread is None else {"spread": self.spread})
+
+    @classmethod
+    def of(cls, stored: Stored) -> Self:
+        details, arrays = stored.info.details, stored.arrays
+        features = Features(details["surrogate"], arrays["projection"], arrays["offset"])
+        spread = None if stored.info.classes else arrays["spread"]
+        return cls(Encoder(**details["encoder"]), features, arrays["weights"], spread, *details["y"])
+
+
+def limited(log_variance: Array, spread: Array) -> Array:
+    return np.asarray(np.clip(log_variance, spread[0] - SPREAD_RANGE, spread[0] + SPREAD_RANGE))

@@ -1,0 +1,1 @@
+"""The main job, and the solvers that it can use."""

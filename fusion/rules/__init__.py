@@ -1,0 +1,1 @@
+"""How the sites' ballots on a row become one answer, one rule a file."""

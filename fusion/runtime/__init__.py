@@ -1,0 +1,1 @@
+"""What a method may ask for, what a job is, and running one with no network."""

@@ -1,0 +1,1 @@
+"""Verma et al.'s ways of training one model on every site's rows."""

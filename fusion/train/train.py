@@ -1,0 +1,295 @@
+"""Verma et al.'s ways of training one model: round a ring (§4), or by fusing parameters (§5, second algorithm).
+
+A job is one stage: some laps of the ring, or one iteration of fusion. The asker holds the state between stages,
+as a checkpoint, so the model is never lost with a site.
+"""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from peerfuse._types import Array
+from peerfuse.errors import InputError, one_line
+from peerfuse.experts.adapters.pytorch import TorchModel
+from peerfuse.experts.expert import ModelFailure
+from peerfuse.experts.site_data import Labelled
+from peerfuse.experts.trainable import OPTIMISER, State, Trainable, trainable
+from peerfuse.fusion.runtime.steps import Method, Options, Receive, Seat, Send, compute, gather, query
+from peerfuse.fusion.survey.facts import Facts
+from peerfuse.fusion.train.model import Scaling
+
+Scheme = Literal["ring", "weighted", "average"]
+LAPS = 40  # in one stage
+VALIDATION_ROWS = 5000
+# Mixing updates that point different ways shortens the step, so the server also tries it this much longer.
+STRETCHES = (0.0, 0.5, 1.0)
+
+
+class Recipe(Options):
+    scheme: Scheme
+    epochs: int = Field(default=1, ge=1, le=10_000)
+    iterations: int = Field(default=9, ge=1, le=100_000)
+    batch_size: int = Field(default=32, ge=1, le=1_000_000)
+    learning_rate: float = Field(default=0.002, gt=0, le=10)
+    server: str | None = None
+    seed: int = Field(default=0, ge=0, lt=2**32)
+
+
+class TrainJob(Options):
+    recipe: Recipe
+    scaling: Scaling | None = None  # fixed by the first stage, as is the state
+    state: dict[str, np.ndarray[Any, Any]] | None = None
+    done: dict[str, int] = Field(default_factory=dict)  # batches that each site has given to the ring
+    iteration: int = Field(default=0, ge=0)
+    finish: bool = False
+
+
+def training_times(
+    sites: int, batches: int, batch_mb: float, model_mb: float, mb_per_second: float, batch_seconds: float
+) -> dict[str, float]:
+    """§4's three formulas, in seconds: moving the data to one place, the ring, and a fusion server."""
+    return {
+        "central": batches * batch_mb / mb_per_second + sites * batches * batch_seconds,
+        "ring": batches * sites * model_mb / mb_per_second + sites * batches * batch_seconds,
+        "server": batches * model_mb / mb_per_second + batches * batch_seconds,
+    }
+
+
+def least_squares_weights(outputs: Array, truth: Array) -> Array:
+    """The weights that bring the models' outputs nearest to the labels. They scale parameters, so they are
+    kept non-negative and adding up to one."""
+    from scipy.optimize import nnls
+
+    misses = (outputs - truth).reshape(len(outputs), -1).T
+    # With weights that add up to one the misses mix as the outputs do. Any soft pull on the sum then gives
+    # the constrained optimum, times a factor.
+    weights = nnls(
+        np.vstack([misses / (np.linalg.norm(misses) or 1), np.ones(len(outputs))]),
+        np.eye(1, len(misses) + 1, len(misses))[0],
+    )[0]
+    return np.asarray(weights / weights.sum())
+
+
+def combine(states: list[State], weights: Array) -> State:
+    """Counters are not averaged: they come from the model with the most weight."""
+    top = states[int(weights.argmax())]
+    return {
+        name: np.tensordot(weights, [state[name] for state in states], 1).astype(like.dtype)
+        if like.dtype.kind == "f"
+        else like
+        for name, like in top.items()
+    }
+
+
+def signature(state: State) -> str:
+    return hashlib.sha256(str(sorted((name, a.shape, a.dtype.str) for name, a in state.items())).encode()).hexdigest()[
+        :16
+    ]
+
+
+def check_state(state: State) -> State:
+    if not all(np.isfinite(array).all() for array in state.values()):
+        raise ModelFailure("training gave NaN parameters")
+    if not any(array.any() for name, array in state.items() if not name.startswith(OPTIMISER)):
+        raise ModelFailure("training gave all-zero parameters")
+    return state
+
+
+@dataclass
+class Learner:
+    """One site's copy of the model, and its rows in the order that the seed gives."""
+
+    model: Trainable
+    scaling: Scaling
+    data: Labelled
+    recipe: Recipe
+
+    @property
+    def batches(self) -> int:
+        return self.recipe.epochs * self._each_epoch
+
+    @property
+    def _each_epoch(self) -> int:
+        return -(-len(self.data.rows) // self.recipe.batch_size)
+
+    def learn(self, state: State, first: int, last: int) -> State:
+        size, orders = self.recipe.batch_size, dict[int, Array]()
+        try:
+            self.model.load(state)
+            for epoch, batch in (divmod(number, self._each_epoch) for number in range(first, last)):
+                if epoch not in orders:
+                    orders = {epoch: np.random.default_rng([self.recipe.seed, epoch]).permutation(len(self.data.rows))}
+                x, y = self.scaling.pairs(self.data.take(orders[epoch][batch * size : (batch + 1) * size]))
+                if len(x):
+                    self.model.step(x, y)
+        except Exception as error:
+            raise ModelFailure(f"training raised {one_line(error)}") from None
+        return check_state(self.model.state())
+
+    def outputs(self, state: State, x: Array) -> Array:
+        self.model.load(state)
+        return self.model.outputs(x)
+
+
+def train(me: Seat, facts: Facts, job: TrainJob) -> Method[dict[str, Any]]:
+    me.refuse_masks("training on the sites' parameters")
+    learner, note = None, dict[str, Any]()
+    try:
+        learner = yield from query(lambda: _learner(me, facts, job))
+        holdout = len(me.site.holdout.rows) if me.site.holdout else 0
+        note = {"shape": signature(learner.model.state()), "batches": learner.batches, "holdout": holdout}
+    except ModelFailure as failure:
+        note = {"failed": str(failure)}
+    notes = yield from gather(note)
+    missing = {name: str(note["failed"]) for name, note in notes.items() if "failed" in note}
+    shapes = Counter(note["shape"] for note in notes.values() if "shape" in note).most_common()
+    if not shapes:
+        raise InputError("no site can train; site {}: {}".format(*next(iter(missing.items()))))
+    if job.state is None and len(shapes) > 1 and shapes[0][1] == shapes[1][1]:
+        first, second = (
+            next(name for name, note in notes.items() if note.get("shape") == shape) for shape, _ in shapes[:2]
+        )
+        raise InputError(
+            f"the models of {first} and {second} have different shapes; every site must name one architecture"
+        )
+    shape = shapes[0][0] if job.state is None else signature(job.state)
+    missing |= {name: "its model has other shapes" for name, note in notes.items() if note.get("shape", shape) != shape}
+    me.require_quorum(missing)
+    able = {name: note for name, note in notes.items() if name not in missing}
+    learner = learner if me.name in able else None
+    leads = learner is not None and me.name == min(able)
+
+    if job.state is None:
+        result = (
+            {"state": learner.model.state(), "scaling": learner.scaling.model_dump()} if learner and leads else None
+        )
+    elif job.finish:
+        result = yield from _finish(me, learner, job.state, leads)
+    elif job.recipe.scheme == "ring":
+        result = yield from _ring(me, learner, job, job.state, {name: note["batches"] for name, note in able.items()})
+    else:
+        result = yield from _iteration(me, learner, job, job.state, able)
+    outcome: dict[str, Any] = next(iter((yield from gather(result)).values()))  # one site has it
+    return outcome | {"missing": missing | outcome.get("missing", {})}
+
+
+def _learner(me: Seat, facts: Facts, job: TrainJob) -> Learner:
+    site, recipe = me.site, job.recipe
+    if me.refusal or site.train is None or site.train.y is None:
+        raise ModelFailure(me.refusal or "it has no train_data with the target in it")
+    scaling = job.scaling or Scaling.of(facts, standardise=not isinstance(site.expert.model, TorchModel))
+    if site.train.rows.texts or not scaling.columns or set(scaling.columns) != set(site.train.rows.names):
+        raise ModelFailure("training needs the same numeric columns at every site")
+    model = trainable(site.expert, len(scaling.columns), scaling.classes, recipe.learning_rate, recipe.seed)
+    return Learner(model, scaling, site.train, recipe)
+
+
+def _ring(
+    me: Seat, learner: Learner | None, job: TrainJob, state: State, batches: dict[str, int]
+) -> Method[dict[str, Any] | None]:
+    if learner is None:
+        return None
+    ring = sorted(batches)
+    before, after = ring[ring.index(me.name) - 1], ring[(ring.index(me.name) + 1) % len(ring)]
+    laps = min(LAPS, 1 + max(0, *(total - job.done.get(name, 0) for name, total in batches.items())))
+    token: dict[str, Any] = {"state": state, "done": dict(job.done), "missing": {}, "updates": 0}
+    for lap in range(laps):
+        if lap or me.name != ring[0]:
+            token = yield Receive(before)
+        token["updates"] *= me.name != ring[0]  # it counts those of one lap
+        if (at := token["done"].get(me.name, 0)) < learner.batches and me.name not in token["missing"]:
+            try:
+                token["state"] = yield from query(lambda at=at, state=token["state"]: learner.learn(state, at, at + 1))  # type: ignore[misc]
+                token["done"][me.name], token["updates"] = at + 1, token["updates"] + 1
+            except ModelFailure as failure:
+                token["missing"][me.name] = str(failure)  # the model goes on as it came
+        if lap == laps - 1 and me.name == ring[-1]:
+            took_part = [name for name in ring if token["done"].get(name, 0) > job.done.get(name, 0)]
+            progress = [sum(token["done"].get(name, 0) for name in ring), sum(batches.values())]
+            return token | {"took_part": took_part, "over": token["updates"] == 0, "progress": progress}
+        yield Send(after, token)
+    return None
+
+
+def _iteration(
+    me: Seat, learner: Learner | None, job: TrainJob, state: State, able: dict[str, Any]
+) -> Method[dict[str, Any] | None]:
+    recipe, weighted = job.recipe, job.recipe.scheme == "weighted"
+    server = recipe.server or max(able, key=lambda name: able[name]["holdout"])
+    if server not in able or (weighted and not able[server]["holdout"]):
+        raise InputError(
+            f"site {server} can't be the server: it must be up, allow train, and have holdout_data to validate on"
+        )
+    if learner is None:
+        return None
+    first, last = (learner.batches * step // recipe.iterations for step in (job.iteration, job.iteration + 1))
+    try:
+        yield Send(
+            server, {"state": (yield from query(lambda: learner.learn(state, first, last))), "batches": last - first}
+        )
+    except ModelFailure as failure:
+        yield Send(server, {"failed": str(failure)})
+    if me.name != server:
+        return None
+    letters, missing = {}, {}
+    for name in able:
+        letter = yield Receive(name)
+        if "failed" in letter:
+            missing[name] = str(letter["failed"])
+        elif letter["batches"]:
+            letters[name] = letter
+    states = [letter["state"] for letter in letters.values()]
+
+    def fuse() -> tuple[State, Array]:
+        weights = np.array([letter["batches"] for letter in letters.values()], float)
+        if not (weighted and me.site.holdout):
+            return combine(states, weights / weights.sum()), weights / weights.sum()
+        x, y = learner.scaling.pairs(me.site.holdout.thinned(VALIDATION_ROWS))
+        truth = np.eye(len(learner.scaling.classes))[y] if learner.scaling.classes else y[:, None]
+        weights = least_squares_weights(np.array([learner.outputs(own, x) for own in states]), truth)
+        mixed = combine(states, weights)
+        further = [
+            mixed | {name: mixed[name] + more * (mixed[name] - state[name]) for name in learner.model.learned}
+            for more in STRETCHES
+        ]
+        return min(further, key=lambda own: float(np.sum((learner.outputs(own, x) - truth) ** 2))), weights
+
+    state, weights = (yield from compute(fuse)) if states else (state, np.empty(0))  # the last good model stays
+    over = job.iteration + 1 >= recipe.iterations
+    shares = dict(zip(letters, weights.tolist(), strict=True))
+    return {
+        "state": state,
+        "missing": missing,
+        "took_part": list(letters),
+        "weights": shares,
+        "server": server,
+        "over": over,
+    }
+
+
+def _finish(me: Seat, learner: Learner | None, state: State, leads: bool) -> Method[dict[str, Any] | None]:
+    def own_error() -> list[float] | None:
+        if learner is None or me.site.holdout is None:
+            return None
+        x, y = learner.scaling.pairs(me.site.holdout.thinned(VALIDATION_ROWS))
+        out = learner.outputs(state, x)
+        return [len(y), float(np.sum(out.argmax(axis=1) != y if learner.scaling.classes else (out[:, 0] - y) ** 2))]
+
+    errors = yield from gather((yield from compute(own_error)))
+    if learner is None or not leads:
+        return None
+    learner.model.load(state)
+    details, arrays = yield from compute(learner.model.export)
+    count, total = np.sum([[0, 0], *errors.values()], axis=0)
+    error = (
+        None
+        if not count
+        else total / count
+        if learner.scaling.classes
+        else (total / count) ** 0.5 * learner.scaling.y_scale
+    )
+    return {"details": details | {"holdout_error": error}, "arrays": arrays}
