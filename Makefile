@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-FOLDERS := agents experiments experts fusion launcher tables topology
+FOLDERS := agents client experiments experts fusion launcher tables topology
 
 .PHONY: demo test check bench links clean
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from peerfuse.errors import InputError, NoQuorum, OutOfTime, PeerfuseError, PeerfuseWarning
 
 if TYPE_CHECKING:
-    from peerfuse.agents.estimator import load
-    from peerfuse.agents.result import Result
+    from peerfuse.client.connecting import connect, connect_async
+    from peerfuse.client.estimator import load
+    from peerfuse.client.result import Result
     from peerfuse.experts.checking import check_expert
     from peerfuse.experts.site import Site
-    from peerfuse.launcher.connecting import connect, connect_async
     from peerfuse.launcher.local import LocalSwarm
 
 __version__ = "0.1.0"
@@ -35,12 +35,12 @@ __all__ = [
 # Imported on first use, so that `--help` needs no numpy.
 _HOMES = {
     "LocalSwarm": "launcher.local",
-    "Result": "agents.result",
+    "Result": "client.result",
     "Site": "experts.site",
-    "check_expert": "experts.trial",
-    "connect": "launcher.connecting",
-    "connect_async": "launcher.connecting",
-    "load": "agents.estimator",
+    "check_expert": "experts.checking",
+    "connect": "client.connecting",
+    "connect_async": "client.connecting",
+    "load": "client.estimator",
 }
 
 

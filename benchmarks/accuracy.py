@@ -23,7 +23,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import peerfuse
-from peerfuse.launcher.calibrating import calibrate_swarm
+from peerfuse.client.calibration import calibrate_swarm
 from peerfuse.launcher.trial_swarm import split_table
 from peerfuse.tables.reading import read_table
 

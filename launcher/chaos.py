@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from peerfuse.agents.batches import SMALLEST_BATCH
-from peerfuse.agents.swarm import Swarm
+from peerfuse.client.batches import SMALLEST_BATCH
+from peerfuse.client.swarm import Swarm
 from peerfuse.errors import InputError, NoQuorum, OutOfTime, one_line
 from peerfuse.launcher.local import LocalSwarm
 from peerfuse.launcher.reference import FromBallots, FromModels, is_right

@@ -19,7 +19,7 @@ from peerfuse.agents.keys import KeyPair
 from peerfuse.agents.process import Agent, Setup, start_logging
 from peerfuse.agents.roster import Peer, Roster
 from peerfuse.agents.settings import SwarmFile, check_settings, read_settings
-from peerfuse.agents.swarm import Swarm
+from peerfuse.client.swarm import Swarm
 from peerfuse.errors import InputError, NoQuorum, one_line
 from peerfuse.experts.site import Site, load_site
 from peerfuse.launcher.nursery import take_nursery

@@ -10,8 +10,8 @@ import numpy as np
 
 from peerfuse._types import Array
 from peerfuse.agents.faults import Faults, with_faulty_model
-from peerfuse.agents.result import Result
-from peerfuse.agents.swarm import Swarm
+from peerfuse.client.result import Result
+from peerfuse.client.swarm import Swarm
 from peerfuse.experts.site import load_site
 from peerfuse.fusion.predict.predict import PredictJob, predict
 from peerfuse.fusion.rules import rule as rules

@@ -7,8 +7,8 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from peerfuse.client.evaluation import AVERAGE, contenders, score_table
 from peerfuse.launcher.console import cell
-from peerfuse.launcher.evaluation import AVERAGE, contenders, score_table
 from peerfuse.launcher.figures import BLUE, GREY, ORANGE, draw_tree, figure_bytes, new_figure
 
 STYLE = """

@@ -15,8 +15,8 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import peerfuse
+from peerfuse.client import evaluation
 from peerfuse.fusion.rules.rule import Fused
-from peerfuse.launcher import evaluation
 
 
 def table(done):

@@ -19,10 +19,10 @@ from helpers import COMMAND, Gaussian, cli, free_port, product, some_rows, wait_
 
 import peerfuse
 from peerfuse.agents import messages
-from peerfuse.agents.connection import Connection
 from peerfuse.agents.keys import KeyPair
 from peerfuse.agents.roster import Peer
 from peerfuse.agents.settings import SwarmFile, read_settings
+from peerfuse.client.connection import Connection
 from peerfuse.topology.membership import Record
 
 X = some_rows()

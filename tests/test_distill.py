@@ -16,7 +16,7 @@ from test_rules import forest_sites
 
 import peerfuse
 from peerfuse import InputError, LocalSwarm, Site
-from peerfuse.agents.estimator import as_estimator
+from peerfuse.client.estimator import as_estimator
 from peerfuse.fusion.distill import distill, imitation, theory
 from peerfuse.fusion.formats.model_file import Stored
 from peerfuse.fusion.runtime.in_memory import run_alone

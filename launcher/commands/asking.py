@@ -25,7 +25,7 @@ from peerfuse.launcher.commands.common import (
 from peerfuse.launcher.console import print_json, print_table, progress_bar, say
 
 if TYPE_CHECKING:
-    from peerfuse.agents.result import Result
+    from peerfuse.client.result import Result
 
 Source = Annotated[Path, typer.Argument(metavar="SWARM_OR_MODEL", help="A swarm file, or a model file.")]
 TABLE_HELP = "CSV, TSV, Parquet or xlsx; - reads standard input."
@@ -72,7 +72,7 @@ def predict(
     table = read_table(rows)
     kept = list(dict.fromkeys(table.column(name) for name in keep or ()))
     if is_model(source):
-        from peerfuse.agents.estimator import load
+        from peerfuse.client.estimator import load
 
         _refuse_for_model(rule=rule, calibration=calibration, via=via, schedule=schedule, solver=solver != "auto")
         model = load(source)
@@ -157,7 +157,7 @@ def evaluate(
 ) -> None:
     """Score each site alone, the plain average and the fusion: is this swarm worth joining?"""
     warm_up(at_sites or source)
-    from peerfuse.launcher import evaluation
+    from peerfuse.client import evaluation
     from peerfuse.tables.reading import read_table
 
     if report:
@@ -190,8 +190,8 @@ def evaluate(
 
 
 def _evaluate_at_sites(model: Path, swarm: Path, key: Path | None, as_json: bool) -> None:
-    from peerfuse.agents.estimator import load
-    from peerfuse.launcher import evaluation
+    from peerfuse.client import evaluation
+    from peerfuse.client.estimator import load
 
     stored = load(model).stored
     with open_swarm(swarm, key) as running:
@@ -221,7 +221,7 @@ def calibrate(
 ) -> None:
     """Learn a weight for each site, and interval widths or label sets, from your own labelled rows."""
     warm_up(swarm)
-    from peerfuse.launcher.calibrating import calibrate_swarm
+    from peerfuse.client.calibration import calibrate_swarm
     from peerfuse.tables.reading import read_table
 
     check_writable(output)

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from peerfuse.launcher import nursery, registry
+from peerfuse.client import registry
+from peerfuse.launcher import nursery
 from peerfuse.launcher.console import say
 
 if TYPE_CHECKING:
-    from peerfuse.agents.swarm import Swarm
+    from peerfuse.client.swarm import Swarm
 
 SwarmPath = Annotated[Path, typer.Argument(metavar="SWARM", help="A swarm file.")]
 Key = Annotated[Path | None, typer.Option(help="The asker's key file, for a deployed swarm. Or set PEERFUSE_KEY_FILE.")]
@@ -34,7 +35,7 @@ def warm_up(path: Path) -> None:
 
 def open_swarm(path: Path, key: Path | None) -> "Swarm":
     """The swarm that is running, or else one started for this command."""
-    from peerfuse.launcher.connecting import find_running
+    from peerfuse.client.connecting import find_running
     from peerfuse.launcher.local import LocalSwarm
 
     if (running := find_running(path, key)) is not None:

@@ -21,7 +21,7 @@ from peerfuse.launcher.commands.common import (
 from peerfuse.launcher.console import print_json, print_table, progress_bar, say, working
 
 if TYPE_CHECKING:
-    from peerfuse.agents.estimator import FusedModel
+    from peerfuse.client.estimator import FusedModel
 
 ModelPath = Annotated[Path, typer.Option("--output", "-o", help="The model file to write, such as fused.npz.")]
 INTERNAL = ("encoder", "members", "scaling", "y", "places", "activation", "output")

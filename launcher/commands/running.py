@@ -20,7 +20,7 @@ WATCH_EVERY = 1.0
 def up(swarm: SwarmPath) -> None:
     """Run a local swarm until stopped. Other commands use it. SIGHUP makes its agents reread their models."""
     from peerfuse.agents.settings import SwarmFile, read_settings
-    from peerfuse.launcher import registry
+    from peerfuse.client import registry
     from peerfuse.launcher.local import LocalSwarm
 
     if read_settings(SwarmFile, swarm).deployed:
@@ -69,7 +69,7 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show who is up, the tree, and why anyone can't be reached. Exits with 3 if there is no quorum."""
-    from peerfuse.launcher.connecting import connect
+    from peerfuse.client.connecting import connect
 
     shown = None
     with connect(swarm, key) as running, contextlib.suppress(KeyboardInterrupt):

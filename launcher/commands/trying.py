@@ -75,8 +75,8 @@ def chaos(
 ) -> None:
     """Inject faults while asking without pause. Exits with 1 on a wrong answer, a hang or a leftover process."""
     from peerfuse.agents.settings import SwarmFile, read_settings
+    from peerfuse.client.connecting import connect
     from peerfuse.launcher.chaos import Chaos
-    from peerfuse.launcher.connecting import connect
     from peerfuse.launcher.local import LocalSwarm
     from peerfuse.launcher.scenario import Scenario, random_scenario
     from peerfuse.tables.reading import read_table

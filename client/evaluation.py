@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.agents.batches import Progress
-from peerfuse.agents.swarm import Swarm
+from peerfuse.client.batches import Progress
+from peerfuse.client.labelled import Poll, poll_sites, split_target
+from peerfuse.client.swarm import Swarm
 from peerfuse.errors import InputError
 from peerfuse.fusion.evaluate.calibration import Calibration
 from peerfuse.fusion.evaluate.losses import gain, losses
@@ -16,7 +17,6 @@ from peerfuse.fusion.formats.model_file import Stored
 from peerfuse.fusion.predict.predict import choose_rule
 from peerfuse.fusion.rules import rule as rules
 from peerfuse.fusion.rules.rule import Fused
-from peerfuse.launcher.labelled import Poll, poll_sites, split_target
 from peerfuse.tables.reading import Table
 
 AVERAGE = "plain average"
@@ -105,7 +105,7 @@ def evaluate_swarm(
 
 
 def evaluate_model(path: Path, table: Table, target: str | None, coverage: float) -> dict[str, Any]:
-    from peerfuse.agents.estimator import load
+    from peerfuse.client.estimator import load
 
     info = (model := load(path)).stored.info
     table, y = split_target(table, target or info.target, set(info.columns), info.classes)

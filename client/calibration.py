@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from peerfuse.agents.batches import Progress
-from peerfuse.agents.swarm import Swarm, check_choice
+from peerfuse.client.batches import Progress
+from peerfuse.client.labelled import poll_sites
+from peerfuse.client.swarm import Swarm, check_choice
 from peerfuse.fusion.evaluate import calibration
 from peerfuse.fusion.predict.predict import choose_rule
 from peerfuse.fusion.rules.rule import Fused, Rule
-from peerfuse.launcher.labelled import poll_sites
 from peerfuse.tables.reading import Table
 
 

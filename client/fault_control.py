@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any
 
-from peerfuse.agents.connection import Connection
 from peerfuse.agents.faults import HEALTHY, Faults
 from peerfuse.agents.settings import check_settings
+from peerfuse.client.connection import Connection
 from peerfuse.errors import InputError, NoQuorum
 
 

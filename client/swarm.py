@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any, Self, cast, get_args
 
 import numpy as np
 
-from peerfuse.agents import coalition
-from peerfuse.agents.batches import Batches, Progress
-from peerfuse.agents.connection import Connection
-from peerfuse.agents.fault_control import FaultControl
 from peerfuse.agents.keys import KeyPair
-from peerfuse.agents.lineup import Lineup
-from peerfuse.agents.result import Result
 from peerfuse.agents.roster import Roster
 from peerfuse.agents.settings import check_settings
+from peerfuse.client import training
+from peerfuse.client.batches import Batches, Progress
+from peerfuse.client.connection import Connection
+from peerfuse.client.fault_control import FaultControl
+from peerfuse.client.lineup import Lineup
+from peerfuse.client.result import Result
 from peerfuse.errors import InputError, warn
 from peerfuse.experts.adapters.onnx import require_onnx
 from peerfuse.experts.site_data import Labelled
@@ -31,7 +31,7 @@ from peerfuse.tables.rows import Rows
 from peerfuse.topology.summation import Schedule
 
 if TYPE_CHECKING:
-    from peerfuse.agents.estimator import FusedModel
+    from peerfuse.client.estimator import FusedModel
 
 
 def check_choice(what: str, value: Any, choices: Any) -> None:
@@ -153,7 +153,7 @@ class Swarm(FaultControl):
         progress: Progress | None = None,
     ) -> "FusedModel":
         """One model, trained on every site's rows round a `ring`, or by `weighted` or `average` fusion."""
-        from peerfuse.agents.estimator import as_estimator
+        from peerfuse.client.estimator import as_estimator
 
         self._names([server] if server else [])
         settings = {"scheme": scheme, "epochs": epochs, "iterations": iterations, "batch_size": batch_size}
@@ -161,11 +161,11 @@ class Swarm(FaultControl):
             Recipe, settings | {"learning_rate": learning_rate, "server": server, "seed": seed}, "train"
         )
         return as_estimator(
-            coalition.train(self._connection, recipe, Path(checkpoint) if checkpoint else None, progress)
+            training.train(self._connection, recipe, Path(checkpoint) if checkpoint else None, progress)
         )
 
     def _model(self, answer: dict[str, Any]) -> "FusedModel":
-        from peerfuse.agents.estimator import as_estimator
+        from peerfuse.client.estimator import as_estimator
 
         stored, report = Stored(**answer["model"]), answer["report"]
         absent = report["missing"] | stored.info.missing

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from peerfuse.agents.connection import Connection
-from peerfuse.agents.lineup import Lineup
+from peerfuse.client.connection import Connection
+from peerfuse.client.lineup import Lineup
 from peerfuse.errors import NoQuorum, warn
 from peerfuse.tables.rows import Rows
 

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from peerfuse.agents.keys import KeyPair
-from peerfuse.agents.result import Result
 from peerfuse.agents.roster import Peer
 from peerfuse.agents.settings import SwarmFile, read_settings
-from peerfuse.agents.swarm import Swarm
+from peerfuse.client import registry
+from peerfuse.client.result import Result
+from peerfuse.client.swarm import Swarm
 from peerfuse.errors import InputError
-from peerfuse.launcher import registry
 
 if TYPE_CHECKING:
-    from peerfuse.agents.estimator import FusedModel
+    from peerfuse.client.estimator import FusedModel
 
 
 def find_running(path: Path, key: str | Path | None) -> Swarm | None:

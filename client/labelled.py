@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from peerfuse._types import Array
-from peerfuse.agents.batches import Progress
-from peerfuse.agents.lineup import Lineup
-from peerfuse.agents.swarm import Swarm
+from peerfuse.client.batches import Progress
+from peerfuse.client.lineup import Lineup
+from peerfuse.client.swarm import Swarm
 from peerfuse.errors import InputError, PeerfuseError, warn
 from peerfuse.fusion.predict.predict import cells_per_row
 from peerfuse.fusion.rules.ballot import Ballot

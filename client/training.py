@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from peerfuse._files import check_writable
-from peerfuse.agents.batches import Progress
-from peerfuse.agents.connection import Connection
+from peerfuse.client.batches import Progress
+from peerfuse.client.connection import Connection
 from peerfuse.errors import InputError, PeerfuseError, warn
 from peerfuse.fusion.formats.model_file import ModelInfo, Stored
 from peerfuse.fusion.train.train import Recipe

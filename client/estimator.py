@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from peerfuse._types import Array
-from peerfuse.agents.result import best_labels, prediction_columns
+from peerfuse.client.result import best_labels, prediction_columns
 from peerfuse.errors import InputError
 from peerfuse.fusion.formats.model_file import Stored, damaged
 from peerfuse.fusion.portable import predictor

@@ -1,0 +1,1 @@
+"""What an asker runs: the swarm as it sees it, its connection, results and models."""
