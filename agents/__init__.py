@@ -1,5 +1,1 @@
-"""The agent process and the client: wire format, links, jobs.
-
-`node` and `asker` are pure state machines. `process` and `connection` drive them over ZeroMQ, and `simulator`
-drives the same code on virtual time.
-"""
+"""The agent. `protocol` is a pure state machine; `runtime` drives it over ZeroMQ, and `simulation` on virtual time."""

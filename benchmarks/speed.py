@@ -21,9 +21,9 @@ import psutil
 from floor import floor
 
 import peerfuse
-from peerfuse.agents.link import HEADER, LAST_CHUNK
-from peerfuse.agents.messages import Term, decode
-from peerfuse.agents.trials import check_answer, line_swarm
+from peerfuse.agents.protocol.link import HEADER, LAST_CHUNK
+from peerfuse.agents.protocol.messages import Term, decode
+from peerfuse.agents.simulation.trial import check_answer, line_swarm
 from peerfuse.tables.rows import Rows
 from peerfuse.topology.tree import Tree
 

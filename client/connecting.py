@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from peerfuse.agents.keys import KeyPair
-from peerfuse.agents.roster import Peer
-from peerfuse.agents.settings import SwarmFile, read_settings
+from peerfuse.agents.config.keys import KeyPair
+from peerfuse.agents.config.roster import Peer
+from peerfuse.agents.config.settings import SwarmFile, read_settings
 from peerfuse.client import registry
 from peerfuse.client.result import Result
 from peerfuse.client.swarm import Swarm

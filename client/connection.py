@@ -5,11 +5,11 @@ import threading
 import time
 from typing import Any
 
-from peerfuse.agents.asker import Asker
-from peerfuse.agents.keys import KeyPair
-from peerfuse.agents.messages import Ask
-from peerfuse.agents.roster import Roster
-from peerfuse.agents.sockets import Sockets
+from peerfuse.agents.config.keys import KeyPair
+from peerfuse.agents.config.roster import Roster
+from peerfuse.agents.protocol.asker import Asker
+from peerfuse.agents.protocol.messages import Ask
+from peerfuse.agents.runtime.sockets import Sockets
 from peerfuse.errors import InputError, PeerfuseError
 from peerfuse.topology.summation import Schedule
 

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any
 
-from peerfuse.agents.faults import HEALTHY, Faults
-from peerfuse.agents.settings import check_settings
+from peerfuse.agents.config.settings import check_settings
+from peerfuse.agents.protocol.faults import HEALTHY, Faults
 from peerfuse.client.connection import Connection
 from peerfuse.errors import InputError, NoQuorum
 

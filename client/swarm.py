@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, Self, cast, get_args
 
 import numpy as np
 
-from peerfuse.agents.keys import KeyPair
-from peerfuse.agents.roster import Roster
-from peerfuse.agents.settings import check_settings
+from peerfuse.agents.config.keys import KeyPair
+from peerfuse.agents.config.roster import Roster
+from peerfuse.agents.config.settings import check_settings
 from peerfuse.client import training
 from peerfuse.client.batches import Batches, Progress
 from peerfuse.client.connection import Connection

@@ -10,8 +10,8 @@ from typing import Any
 import tomli_w
 import yaml
 
-from peerfuse.agents.keys import KeyPair
-from peerfuse.agents.settings import (
+from peerfuse.agents.config.keys import KeyPair
+from peerfuse.agents.config.settings import (
     SETTINGS_VERSION,
     AgentSettings,
     SiteSettings,

@@ -14,11 +14,13 @@ from typing import Any
 
 import cloudpickle
 
-from peerfuse.agents.faults import Faults
-from peerfuse.agents.keys import KeyPair
-from peerfuse.agents.process import Agent, Setup, start_logging
-from peerfuse.agents.roster import Peer, Roster
-from peerfuse.agents.settings import SwarmFile, check_settings, read_settings
+from peerfuse.agents.config.keys import KeyPair
+from peerfuse.agents.config.roster import Peer, Roster
+from peerfuse.agents.config.settings import SwarmFile, check_settings, read_settings
+from peerfuse.agents.config.setup import Setup
+from peerfuse.agents.protocol.faults import Faults
+from peerfuse.agents.runtime.logs import start_logging
+from peerfuse.agents.runtime.process import Agent
 from peerfuse.client.swarm import Swarm
 from peerfuse.errors import InputError, NoQuorum, one_line
 from peerfuse.experts.site import Site, load_site

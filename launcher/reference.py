@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.agents.faults import Faults, with_faulty_model
+from peerfuse.agents.protocol.faults import Faults
+from peerfuse.agents.protocol.faulty_model import with_faulty_model
 from peerfuse.client.result import Result
 from peerfuse.client.swarm import Swarm
 from peerfuse.experts.site import load_site

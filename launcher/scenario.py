@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from peerfuse.agents.settings import Settings
+from peerfuse.agents.config.settings import Settings
 
 Action = Literal[
     "kill", "restart", "freeze", "thaw", "partition", "cut", "disturb", "slow_model", "nan_model", "wrong_model", "heal"

@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from peerfuse._types import Array
-from peerfuse.agents.settings import SETTINGS_VERSION
+from peerfuse.agents.config.settings import SETTINGS_VERSION
 from peerfuse.errors import InputError, warn
 from peerfuse.tables.names import label, typed_labels
 from peerfuse.tables.reading import Table

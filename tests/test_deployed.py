@@ -18,10 +18,10 @@ import zmq
 from helpers import COMMAND, Gaussian, cli, free_port, product, some_rows, wait_for, with_test_modules
 
 import peerfuse
-from peerfuse.agents import messages
-from peerfuse.agents.keys import KeyPair
-from peerfuse.agents.roster import Peer
-from peerfuse.agents.settings import SwarmFile, read_settings
+from peerfuse.agents.config.keys import KeyPair
+from peerfuse.agents.config.roster import Peer
+from peerfuse.agents.config.settings import SwarmFile, read_settings
+from peerfuse.agents.protocol import messages
 from peerfuse.client.connection import Connection
 from peerfuse.topology.membership import Record
 
@@ -129,7 +129,7 @@ def test_status_names_each_cause(three, monkeypatch):
     assert "wrong key" in cause(replace(roster, agents={"north": Peer(north.address, keys.public)}), keys)
     assert "refused" in cause(replace(roster, agents={"north": Peer(f"127.0.0.1:{free_port()}", north.key)}), keys)
     assert "another swarm name" in cause(replace(roster, name="other"), keys)
-    monkeypatch.setattr("peerfuse.agents.link.PROTOCOL_VERSION", 2)
+    monkeypatch.setattr("peerfuse.agents.protocol.link.PROTOCOL_VERSION", 2)
     assert "protocol version 1, not 2" in cause(roster, keys)
     monkeypatch.setattr(socket, "getaddrinfo", no_such_name)
     assert "name lookup failed" in cause(roster, keys)

@@ -10,7 +10,7 @@ import pytest
 from helpers import ROOT
 
 import peerfuse
-from peerfuse.agents.settings import AgentSettings, SwarmFile
+from peerfuse.agents.config.settings import AgentSettings, SwarmFile
 from peerfuse.experts.site import PERMISSIONS
 from peerfuse.launcher.cli import PANELS
 

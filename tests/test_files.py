@@ -6,7 +6,7 @@ import pytest
 from openpyxl import load_workbook
 
 from peerfuse import InputError, PeerfuseWarning
-from peerfuse.agents.settings import SwarmFile, read_settings
+from peerfuse.agents.config.settings import SwarmFile, read_settings
 from peerfuse.tables.reading import read_table
 from peerfuse.tables.writing import write_table
 

@@ -9,8 +9,8 @@ from helpers import ROOT, regression_table
 from sklearn.linear_model import BayesianRidge, SGDRegressor
 
 import peerfuse
-from peerfuse.agents.process import deployed_setup
-from peerfuse.agents.settings import read_settings
+from peerfuse.agents.config.settings import read_settings
+from peerfuse.agents.config.setup import deployed_setup
 from peerfuse.fusion.evaluate.calibration import Calibration
 from peerfuse.launcher.scenario import Scenario
 

@@ -5,11 +5,12 @@ import logging
 import numpy as np
 import pytest
 
-from peerfuse.agents import attempt, held, trials
-from peerfuse.agents.faults import Faults
-from peerfuse.agents.link import HEADER, LAST_CHUNK
-from peerfuse.agents.messages import Start, Term, decode, encode
-from peerfuse.agents.node import Node
+from peerfuse.agents.protocol import attempt, held
+from peerfuse.agents.protocol.faults import Faults
+from peerfuse.agents.protocol.link import HEADER, LAST_CHUNK
+from peerfuse.agents.protocol.messages import Start, Term, decode, encode
+from peerfuse.agents.protocol.node import Node
+from peerfuse.agents.simulation import trial as trials
 from peerfuse.fusion.runtime import masks
 from peerfuse.tables.rows import Rows
 from peerfuse.topology import summation

@@ -14,8 +14,8 @@ from hypothesis.extra import numpy as arrays
 from test_simulation import overhear, started, voters
 
 from peerfuse import InputError
-from peerfuse.agents import link, messages, wire
-from peerfuse.agents.keys import KeyPair, key_bytes
+from peerfuse.agents.config.keys import KeyPair, key_bytes
+from peerfuse.agents.protocol import link, messages, wire
 from peerfuse.fusion.runtime import masks
 
 PLAIN = st.recursive(

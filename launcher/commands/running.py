@@ -19,7 +19,7 @@ WATCH_EVERY = 1.0
 
 def up(swarm: SwarmPath) -> None:
     """Run a local swarm until stopped. Other commands use it. SIGHUP makes its agents reread their models."""
-    from peerfuse.agents.settings import SwarmFile, read_settings
+    from peerfuse.agents.config.settings import SwarmFile, read_settings
     from peerfuse.client import registry
     from peerfuse.launcher.local import LocalSwarm
 
@@ -53,7 +53,9 @@ def agent(
 ) -> None:
     """Run one agent of a deployed swarm. SIGHUP makes it reread its files."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the agent is there to handle it
-    from peerfuse.agents.process import Agent, deployed_setup, start_logging
+    from peerfuse.agents.config.setup import deployed_setup
+    from peerfuse.agents.runtime.logs import start_logging
+    from peerfuse.agents.runtime.process import Agent
 
     start_logging(name, logging.INFO, log_json)
     running = Agent(lambda: deployed_setup(swarm, name, site), allow_faults)
@@ -103,7 +105,7 @@ def keygen(
     as_json: Json = False,
 ) -> None:
     """Make a key pair for an agent or an asker. Prints the line for the swarm file."""
-    from peerfuse.agents.keys import KeyPair
+    from peerfuse.agents.config.keys import KeyPair
 
     keys, path = KeyPair.generate(), output or file or Path("secret.key")
     keys.write(path)

@@ -74,7 +74,7 @@ def chaos(
     as_json: Json = False,
 ) -> None:
     """Inject faults while asking without pause. Exits with 1 on a wrong answer, a hang or a leftover process."""
-    from peerfuse.agents.settings import SwarmFile, read_settings
+    from peerfuse.agents.config.settings import SwarmFile, read_settings
     from peerfuse.client.connecting import connect
     from peerfuse.launcher.chaos import Chaos
     from peerfuse.launcher.local import LocalSwarm
@@ -130,7 +130,7 @@ def simulate(
     as_json: Json = False,
 ) -> None:
     """Run the protocol on virtual time, under random faults, and check the guarantee after every step."""
-    from peerfuse.agents.trials import Trial
+    from peerfuse.agents.simulation.trial import Trial
 
     logging.getLogger("peerfuse").disabled = True
     totals = {"runs": runs, "steps": 0, "right_answers": 0, "refusals": 0}

@@ -10,6 +10,8 @@ import networkx as nx
 from peerfuse.topology.graphs import allowed_links, require_connected, standing_links
 from peerfuse.topology.tree import spanning_tree
 
+MAX_SECONDS = 7 * 24 * 3600  # of any time-out or deadline
+
 
 class Peer(NamedTuple):
     address: str | None  # None for a site that can only dial out

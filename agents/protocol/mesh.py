@@ -10,9 +10,9 @@ import random
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from peerfuse.agents.link import HELLO_EVERY, Link, is_hello, swarm_tag
-from peerfuse.agents.messages import News, encode
-from peerfuse.agents.roster import Roster
+from peerfuse.agents.config.roster import Roster
+from peerfuse.agents.protocol.link import HELLO_EVERY, Link, is_hello, swarm_tag
+from peerfuse.agents.protocol.messages import News, encode
 from peerfuse.topology.membership import Membership, Record
 
 log = logging.getLogger("peerfuse")

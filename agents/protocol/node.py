@@ -18,13 +18,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from peerfuse.agents.admission import Admission, read_plan
-from peerfuse.agents.attempt import Attempt
-from peerfuse.agents.faults import HEALTHY, FaultCommand, Faults, FrameFaults, with_faulty_model
-from peerfuse.agents.held import Held
-from peerfuse.agents.link import Link, is_hello, swarm_tag
-from peerfuse.agents.mesh import Mesh
-from peerfuse.agents.messages import (
+from peerfuse.agents.config.roster import Roster
+from peerfuse.agents.protocol.admission import Admission, read_plan
+from peerfuse.agents.protocol.attempt import Attempt
+from peerfuse.agents.protocol.calls import Calls
+from peerfuse.agents.protocol.faults import HEALTHY, FaultCommand, Faults, FrameFaults
+from peerfuse.agents.protocol.faulty_model import with_faulty_model
+from peerfuse.agents.protocol.held import Held
+from peerfuse.agents.protocol.link import Link, is_hello, swarm_tag
+from peerfuse.agents.protocol.mesh import Mesh
+from peerfuse.agents.protocol.messages import (
     Abort,
     Addressed,
     Answer,
@@ -38,10 +41,8 @@ from peerfuse.agents.messages import (
     decode,
     encode,
 )
-from peerfuse.agents.opener import Opener
-from peerfuse.agents.roster import Roster
-from peerfuse.agents.wire import WireError
-from peerfuse.agents.workbench import Workbench
+from peerfuse.agents.protocol.opener import Opener
+from peerfuse.agents.protocol.wire import WireError
 from peerfuse.errors import InputError, PeerfuseError
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.site import LoadedSite
@@ -72,7 +73,7 @@ class Node:
         self._healthy_site = self._site = site
         self.frames: list[tuple[str, bytes | None]] = []  # None closes the connection
         self.signal: str | None = None
-        self.bench = Workbench()
+        self.calls = Calls()
         self._epochs = itertools.count(epoch)
         self._faults, self._allow_faults, self._healed = FrameFaults(draws), allow_faults, threading.Event()
         self._armed: FaultCommand | None = None
@@ -87,7 +88,7 @@ class Node:
 
     @property
     def due(self) -> float:
-        parts = self.mesh.due, self._opener.due, self.bench.due, self._faults.due, self._held.due
+        parts = self.mesh.due, self._opener.due, self.calls.due, self._faults.due, self._held.due
         return min(*parts, *self._deadlines.values(), *[link.due for link in self._askers.values()])
 
     @property
@@ -118,7 +119,7 @@ class Node:
 
     def done(self, ticket: int, value: Any, error: BaseException | None, now: float) -> None:
         self._now = now
-        if (owner := self.bench.done(ticket)) is not None:
+        if (owner := self.calls.done(ticket)) is not None:
             self._resume(owner, value, error)
 
     def tick(self, now: float) -> None:
@@ -146,7 +147,7 @@ class Node:
                 self._drop(attempt_id, "it ran out of time")
             for start in starts:
                 self._join(None, start, None)
-        while failed := self.bench.tick(now, self.roster.model_timeout, self.attempts):
+        while failed := self.calls.tick(now, self.roster.model_timeout, self.attempts):
             for attempt_id, failure in failed:
                 self._resume(attempt_id, None, failure)
 
@@ -155,7 +156,7 @@ class Node:
         self._now, self._healthy_site = now, site
         self.roster = self._admission.roster = roster
         self.inject(self._faults.faults)
-        self.bench.give_up_on_model()
+        self.calls.give_up_on_model()
         self.mesh.adopt(roster, now)
         self._drop_broken()
 
@@ -311,7 +312,7 @@ class Node:
                 self._held.add(attempt.unhurried, self._now)
                 self._opener.finished(attempt, self._now)
         elif attempt.work is not None:
-            self.bench.submit(key, attempt.work)
+            self.calls.submit(key, attempt.work)
             attempt.work = None
 
     def _send(self, messages: list[Addressed]) -> None:

@@ -2,7 +2,7 @@
 
 import math
 
-from peerfuse.agents.messages import Addressed
+from peerfuse.agents.protocol.messages import Addressed
 
 HOLD_SECONDS = 0.2
 MAX_HELD = 32  # jobs; the other agents keep their attempts open meanwhile

@@ -1,7 +1,7 @@
 """Which thread runs an agent's loop.
 
 Handing each call of the black box to another thread costs more than a quick model does. So the thread that holds
-the baton puts it down and makes the call itself. If it isn't back soon, a new thread takes the baton and runs the
+the lock puts it down and makes the call itself. If it isn't back soon, a new thread takes the lock and runs the
 loop, so a busy or stuck model never makes its agent look dead.
 """
 
@@ -21,15 +21,15 @@ def attempt(call: Callable[[], Any]) -> Outcome:
         return None, error if isinstance(error, Exception) else RuntimeError(repr(error))
 
 
-class Baton:
+class LoopLock:
     def __init__(self, loop: Callable[[], None]) -> None:
-        """`loop` is started holding the baton. It returns when it has lost it, or after calling `stop`."""
+        """`loop` is started holding the lock. It returns when it has lost it, or after calling `stop`."""
         self._loop, self._lock, self._active = loop, threading.Lock(), threading.Event()
         self._calls, self._stopped = 0, False
         self._crash: BaseException | None = None
 
     def step_aside(self, call: Callable[[], Any]) -> tuple[Outcome, bool]:
-        """Make the call without the baton. Returns its outcome, and whether this thread has the baton again."""
+        """Make the call without the lock. Returns its outcome, and whether this thread has the lock again."""
         self._calls = mine = self._calls + 1
         if not self._active.is_set():
             self._active.set()

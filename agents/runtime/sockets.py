@@ -22,10 +22,10 @@ import zmq
 from zmq.utils import z85
 from zmq.utils.monitor import parse_monitor_message
 
-from peerfuse.agents.keys import KeyPair
-from peerfuse.agents.link import MAX_FRAME
-from peerfuse.agents.roster import Roster
-from peerfuse.agents.settings import split_address
+from peerfuse.agents.config.keys import KeyPair
+from peerfuse.agents.config.roster import Roster
+from peerfuse.agents.config.settings import split_address
+from peerfuse.agents.protocol.link import MAX_FRAME
 from peerfuse.errors import InputError
 
 Socket = zmq.Socket[bytes]

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from peerfuse.agents.admission import Plan
-from peerfuse.agents.attempt import Attempt
-from peerfuse.agents.mesh import Mesh
-from peerfuse.agents.messages import Abort, Answer, Ask, AttemptId, Problem, Start
-from peerfuse.agents.wire import pack
+from peerfuse.agents.protocol.admission import Plan
+from peerfuse.agents.protocol.attempt import Attempt
+from peerfuse.agents.protocol.mesh import Mesh
+from peerfuse.agents.protocol.messages import Abort, Answer, Ask, AttemptId, Problem, Start
+from peerfuse.agents.protocol.wire import pack
 from peerfuse.fusion.jobs import JOBS
 from peerfuse.topology.tree import spanning_tree
 

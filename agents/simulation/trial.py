@@ -11,12 +11,12 @@ import zmq
 from zmq.utils import z85
 
 from peerfuse._types import Array
-from peerfuse.agents.asker import Asker
-from peerfuse.agents.faults import HEALTHY, Faults
-from peerfuse.agents.keys import KeyPair
-from peerfuse.agents.messages import Answer
-from peerfuse.agents.roster import Peer, Roster
-from peerfuse.agents.simulator import Simulator
+from peerfuse.agents.config.keys import KeyPair
+from peerfuse.agents.config.roster import Peer, Roster
+from peerfuse.agents.protocol.asker import Asker
+from peerfuse.agents.protocol.faults import HEALTHY, Faults
+from peerfuse.agents.protocol.messages import Answer
+from peerfuse.agents.simulation.simulator import Simulator
 from peerfuse.errors import PeerfuseError
 from peerfuse.experts.expert import Expert
 from peerfuse.experts.inputs import Inputs

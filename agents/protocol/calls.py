@@ -6,16 +6,16 @@ from collections import deque
 from collections.abc import Callable, Container
 from typing import Any
 
-from peerfuse.agents.messages import AttemptId
+from peerfuse.agents.protocol.messages import AttemptId
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.fusion.runtime.steps import Compute, Query
 
 
-class Workbench:
-    """The driver runs what appears in `calls`, and reports back with the ticket."""
+class Calls:
+    """The driver runs what appears in `ready`, and reports back with the ticket."""
 
     def __init__(self) -> None:
-        self.calls: list[tuple[int, Callable[[], Any]]] = []
+        self.ready: list[tuple[int, Callable[[], Any]]] = []
         self.due = math.inf
         self._tickets = itertools.count()
         self._owners: dict[int, AttemptId] = {}
@@ -61,5 +61,5 @@ class Workbench:
     def _hand_off(self, attempt: AttemptId, step: Query | Compute) -> int:
         ticket = next(self._tickets)
         self._owners[ticket] = attempt
-        self.calls.append((ticket, step.call))
+        self.ready.append((ticket, step.call))
         return ticket

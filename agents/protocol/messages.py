@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal, NamedTuple, cast
 import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
-from peerfuse.agents.wire import WireError, pack, unpack
+from peerfuse.agents.config.roster import MAX_SECONDS
+from peerfuse.agents.protocol.wire import WireError, pack, unpack
 from peerfuse.errors import InputError, NoQuorum, OutOfTime, PeerfuseError, one_line
 from peerfuse.topology.membership import Record
 from peerfuse.topology.summation import Schedule
 
-MAX_SECONDS = 7 * 24 * 3600
 AttemptId = tuple[str, int, int]  # the opener, the version of its record, and a count: each is above the last
 
 

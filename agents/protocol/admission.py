@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from peerfuse.agents.keys import key_bytes
-from peerfuse.agents.messages import AttemptId, Problem, Start
-from peerfuse.agents.roster import Roster
-from peerfuse.agents.wire import WireError, pack, unpack
+from peerfuse.agents.config.keys import key_bytes
+from peerfuse.agents.config.roster import Roster
+from peerfuse.agents.protocol.messages import AttemptId, Problem, Start
+from peerfuse.agents.protocol.wire import WireError, pack, unpack
 from peerfuse.errors import InputError
 from peerfuse.experts.site import LoadedSite
 from peerfuse.fusion.jobs import JOBS

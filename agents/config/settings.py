@@ -9,9 +9,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from peerfuse.agents.keys import key_bytes
-from peerfuse.agents.messages import MAX_SECONDS
-from peerfuse.agents.roster import Peer, Roster
+from peerfuse.agents.config.keys import key_bytes
+from peerfuse.agents.config.roster import MAX_SECONDS, Peer, Roster
 from peerfuse.errors import InputError
 from peerfuse.experts.site import HARMLESS_JOBS, Site
 from peerfuse.fusion.rules.rule import Rule

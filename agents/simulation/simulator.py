@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from peerfuse.agents.asker import Asker
-from peerfuse.agents.messages import Answer, Ask
-from peerfuse.agents.node import Node, is_asker
-from peerfuse.agents.roster import Roster
+from peerfuse.agents.config.roster import Roster
+from peerfuse.agents.protocol.asker import Asker
+from peerfuse.agents.protocol.messages import Answer, Ask
+from peerfuse.agents.protocol.node import Node, is_asker
 from peerfuse.experts.site import LoadedSite
 
 
@@ -91,11 +91,11 @@ class Simulator:
                 action, machine.signal = self.kill if machine.signal == "kill" else self.freeze, None
                 action(name)
                 return
-            while machine.bench.calls:
+            while machine.calls.ready:
                 took = self.draws.uniform(0.0005, 0.01) + self.model_seconds.get(name, 0)
                 self.at(
                     self.now + took,
-                    partial(self._happen, name, machine, partial(self._call, *machine.bench.calls.pop())),
+                    partial(self._happen, name, machine, partial(self._call, *machine.calls.ready.pop())),
                 )
         frames, machine.frames = machine.frames, []
         for peer, frame in frames:

@@ -1,0 +1,1 @@
+"""Swarm files, site files and keys."""

@@ -1,0 +1,53 @@
+"""All that one agent needs to start, put together from its files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from peerfuse.agents.config.keys import KeyPair
+from peerfuse.agents.config.roster import Roster
+from peerfuse.agents.config.settings import SiteFile, SiteSettings, SwarmFile, read_settings, split_address
+from peerfuse.errors import InputError
+from peerfuse.experts.site import LoadedSite, load_site
+
+
+@dataclass(frozen=True)
+class Setup:
+    site: LoadedSite
+    roster: Roster
+    keys: KeyPair
+    listen: str | None
+
+
+def deployed_setup(swarm_path: Path, name: str, site_path: Path | None) -> Setup:
+    """A site file's settings win over the swarm file's. Each path is relative to the file that gives it."""
+    swarm = read_settings(SwarmFile, swarm_path)
+    if name not in swarm.agents:
+        raise InputError(f"{swarm_path} has no agent {name!r}; its agents are {', '.join(swarm.agents)}")
+    if not swarm.deployed:
+        raise InputError(
+            f"{swarm_path} has no public keys; run it with `peerfuse up`, or add keys from `peerfuse keygen`"
+        )
+    roster, folder = swarm.roster(swarm_path.parent), (site_path or swarm_path).parent
+    values = swarm.agents[name].model_dump(include=set(SiteSettings.model_fields), exclude_none=True)
+    if site_path:
+        for key in values.keys() & {"model", "train_data", "holdout_data", "secret_key", "state_dir"}:
+            if key != "model" or ":" not in values[key]:
+                values[key] = str((swarm_path.parent / values[key]).absolute())
+        values |= read_settings(SiteFile, site_path).model_dump(exclude_none=True, exclude={"version"})
+    settings = SiteSettings(**values)
+    if settings.secret_key is None:
+        raise InputError(f"site {name} has no secret_key; set it to the file that `peerfuse keygen` wrote")
+    keys = KeyPair.read(folder / settings.secret_key)
+    if keys.public != roster.agents[name].key:
+        raise InputError(f"site {name}: its secret_key belongs to {keys.public}, not to the public_key in {swarm_path}")
+    address = roster.agents[name].address
+    listen = settings.listen or (address and _default_listen(address))
+    return Setup(load_site(name, settings.site(name, deployed=True), roster.target, folder), roster, keys, listen)
+
+
+def _default_listen(address: str) -> str:
+    """Every interface, since the advertised name may be a router's; but loopback stays loopback."""
+    host, port = split_address(address)
+    if host == "localhost" or host == "::1" or host.startswith("127."):
+        return address
+    return f"[::]:{port}" if ":" in host else f"*:{port}"

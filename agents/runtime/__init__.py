@@ -1,0 +1,1 @@
+"""The agent's process, its threads and its sockets."""

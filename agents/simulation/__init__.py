@@ -1,0 +1,1 @@
+"""The protocol on virtual time, under random faults."""
