@@ -8,7 +8,7 @@ COPY . /src
 RUN python3 -m venv /opt/peerfuse \
  && /opt/peerfuse/bin/pip install --no-cache-dir --no-compile --find-links /src/.cache/wheels "/src${EXTRAS}" \
  && find /opt/peerfuse -type d -name tests -prune -exec rm -rf {} + \
- && /opt/peerfuse/bin/python -c "import peerfuse.agents.runtime.process, peerfuse.launcher.cli, sklearn.ensemble"
+ && /opt/peerfuse/bin/python -c "import peerfuse.agents.runtime.process, peerfuse.launcher.cli.main, sklearn.ensemble"
 
 FROM ${BASE}
 COPY --from=build /opt/peerfuse /opt/peerfuse

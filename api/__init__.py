@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from peerfuse.client.result import Result
     from peerfuse.experts.checking import check_expert
     from peerfuse.experts.site import Site
-    from peerfuse.launcher.local import LocalSwarm
+    from peerfuse.launcher.local.swarm import LocalSwarm
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,7 +34,7 @@ __all__ = [
 
 # Imported on first use, so that `--help` needs no numpy.
 _HOMES = {
-    "LocalSwarm": "launcher.local",
+    "LocalSwarm": "launcher.local.swarm",
     "Result": "client.result",
     "Site": "experts.site",
     "check_expert": "experts.checking",

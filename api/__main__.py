@@ -1,3 +1,3 @@
-from peerfuse.launcher.cli import main
+from peerfuse.launcher.cli.main import main
 
 main()

@@ -24,7 +24,7 @@ from sklearn.preprocessing import StandardScaler
 
 import peerfuse
 from peerfuse.client.calibration import calibrate_swarm
-from peerfuse.launcher.trial_swarm import split_table
+from peerfuse.launcher.local.split import split_table
 from peerfuse.tables.reading import read_table
 
 TABLES = {"protein": "RMSD", "aimpeak": "speed", "power_plant": "PE", "letter": "letter"}

@@ -12,7 +12,7 @@ import peerfuse
 from peerfuse.agents.config.settings import read_settings
 from peerfuse.agents.config.setup import deployed_setup
 from peerfuse.fusion.evaluate.calibration import Calibration
-from peerfuse.launcher.scenario import Scenario
+from peerfuse.launcher.chaos.scenario import Scenario
 
 FOLDER = ROOT / "tests/formats/1"
 EXPECTED = pd.read_csv(FOLDER / "expected.csv")

@@ -9,7 +9,7 @@ from matplotlib.ticker import PercentFormatter
 
 from peerfuse.client.evaluation import AVERAGE, contenders, score_table
 from peerfuse.launcher.console import cell
-from peerfuse.launcher.figures import BLUE, GREY, ORANGE, draw_tree, figure_bytes, new_figure
+from peerfuse.launcher.report.figures import BLUE, GREY, ORANGE, draw_tree, figure_bytes, new_figure
 
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1d2329; max-width: 58rem; margin: 2rem auto; padding: 0 1rem }

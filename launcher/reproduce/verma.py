@@ -18,8 +18,8 @@ from peerfuse.experts.site import Site
 from peerfuse.fusion.formats.model_file import Stored
 from peerfuse.fusion.train.train import training_times
 from peerfuse.launcher.console import say
-from peerfuse.launcher.figures import new_figure
-from peerfuse.launcher.local import LocalSwarm
+from peerfuse.launcher.local.swarm import LocalSwarm
+from peerfuse.launcher.report.figures import new_figure
 
 Outputs = Iterator[tuple[str, pd.DataFrame | Figure]]
 PATIENT: dict[str, Any] = {

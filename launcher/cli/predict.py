@@ -1,34 +1,28 @@
-"""predict, evaluate and calibrate."""
+"""peerfuse predict"""
 
-import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from peerfuse._files import check_writable, write_whole
+from peerfuse._files import check_writable
 from peerfuse.errors import InputError
-from peerfuse.launcher.commands.common import (
+from peerfuse.launcher.cli.common import (
     CalibrationPath,
     Coverage,
-    Json,
     Key,
     RuleName,
     Seed,
-    SwarmPath,
-    Target,
     Via,
     open_swarm,
     say_missing,
     warm_up,
 )
-from peerfuse.launcher.console import print_json, print_table, progress_bar, say
+from peerfuse.launcher.cli.source import TABLE_HELP, Source, is_model, refuse_for_model
+from peerfuse.launcher.console import print_json, progress_bar, say
 
 if TYPE_CHECKING:
     from peerfuse.client.result import Result
-
-Source = Annotated[Path, typer.Argument(metavar="SWARM_OR_MODEL", help="A swarm file, or a model file.")]
-TABLE_HELP = "CSV, TSV, Parquet or xlsx; - reads standard input."
 
 
 def predict(
@@ -74,7 +68,7 @@ def predict(
     if is_model(source):
         from peerfuse.client.estimator import load
 
-        _refuse_for_model(rule=rule, calibration=calibration, via=via, schedule=schedule, solver=solver != "auto")
+        refuse_for_model(rule=rule, calibration=calibration, via=via, schedule=schedule, solver=solver != "auto")
         model = load(source)
         asked = table.frame if model.stored.info.named else table.frame.drop(columns=kept)
         frame, summary = model.to_frame(asked, coverage), dict[str, object](contributors=model.contributors)
@@ -105,15 +99,6 @@ def predict(
         print_json(summary | {"rows": len(frame), "unanswered": len(unanswered)})
 
 
-def is_model(path: Path) -> bool:
-    return path.suffix.lower() == ".npz" or zipfile.is_zipfile(path)
-
-
-def _refuse_for_model(**options: object) -> None:
-    if given := [name for name, value in options.items() if value]:
-        raise InputError(f"--{given[0]} is for a swarm; a model file has no use for it")
-
-
 def _summarise(result: "Result") -> dict[str, object]:
     say_missing(result.missing)
     for name, why in result.partial.items():
@@ -138,100 +123,3 @@ def _summarise(result: "Result") -> dict[str, object]:
         "queries",
     )
     return {name: getattr(result, name) for name in names} | {"tree": list(result.tree.edges)}
-
-
-def evaluate(
-    source: Source,
-    labelled: Annotated[Path | None, typer.Argument(help=f"Rows with their true target: {TABLE_HELP}")] = None,
-    at_sites: Annotated[
-        Path | None, typer.Option(metavar="SWARM", help="Have each site score the model on its own holdout instead.")
-    ] = None,
-    report: Annotated[Path | None, typer.Option(help="Write a self-contained HTML report.")] = None,
-    rule: RuleName = None,
-    coverage: Coverage = 0.9,
-    calibration: CalibrationPath = None,
-    target: Target = None,
-    via: Via = None,
-    key: Key = None,
-    as_json: Json = False,
-) -> None:
-    """Score each site alone, the plain average and the fusion: is this swarm worth joining?"""
-    warm_up(at_sites or source)
-    from peerfuse.client import evaluation
-    from peerfuse.tables.reading import read_table
-
-    if report:
-        check_writable(report)
-    if at_sites:
-        if labelled or report or not is_model(source):
-            raise InputError("--at-sites takes a model file, and neither labelled rows nor --report")
-        _evaluate_at_sites(source, at_sites, key, as_json)
-        return
-    if labelled is None:
-        raise InputError("give a file of labelled rows; or, for a model, --at-sites SWARM")
-    table = read_table(labelled)
-    if is_model(source):
-        _refuse_for_model(rule=rule, calibration=calibration, via=via)
-        summary = evaluation.evaluate_model(source, table, target, coverage)
-    else:
-        with open_swarm(source, key) as swarm, progress_bar("evaluating") as progress:
-            summary = evaluation.evaluate_swarm(swarm, table, target, rule, coverage, calibration, via, progress)
-    say_missing(summary["missing"])
-    if report:
-        from peerfuse.launcher.report import render
-
-        write_whole(report, render(summary).encode())
-        say(f"wrote {report}")
-    if as_json:
-        print_json(summary)
-    else:
-        print_table(*evaluation.score_table(summary))
-        print(summary["verdict"])
-
-
-def _evaluate_at_sites(model: Path, swarm: Path, key: Path | None, as_json: bool) -> None:
-    from peerfuse.client import evaluation
-    from peerfuse.client.estimator import load
-
-    stored = load(model).stored
-    with open_swarm(swarm, key) as running:
-        summary = evaluation.evaluate_at_sites(running, stored)
-    say_missing(summary["missing"])
-    if as_json:
-        print_json(summary)
-        return
-    sites = summary["sites"]
-    rows = [[name, s["rows"], s["own"], s["model"], evaluation.describe_gain(s["gain"])] for name, s in sites.items()]
-    print_table(["site", "holdout rows", "its own error", "the model's", "the model's is (95% interval)"], rows)
-    if tuned := [name for name, scores in sites.items() if scores["tuned_it"]]:
-        print(f"The holdouts of {', '.join(tuned)} also tuned this model, so its error there is a little optimistic.")
-
-
-def calibrate(
-    swarm: SwarmPath,
-    labelled: Annotated[
-        Path, typer.Argument(help=f"Rows like those that you will ask about, with their true target: {TABLE_HELP}")
-    ],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The calibration file to write.")],
-    rule: RuleName = None,
-    target: Target = None,
-    via: Via = None,
-    key: Key = None,
-    as_json: Json = False,
-) -> None:
-    """Learn a weight for each site, and interval widths or label sets, from your own labelled rows."""
-    warm_up(swarm)
-    from peerfuse.client.calibration import calibrate_swarm
-    from peerfuse.tables.reading import read_table
-
-    check_writable(output)
-    table = read_table(labelled)
-    with open_swarm(swarm, key) as running, progress_bar("calibrating") as progress:
-        learned, missing = calibrate_swarm(running, table, target, rule, via, progress)
-    say_missing(missing)
-    learned.save(output)
-    say(f"wrote {output} for the rule {learned.rule}, with widths from {len(learned.scores):,} rows")
-    if as_json:
-        print_json({"rule": learned.rule, **learned.weighting.model_dump(), "missing": missing})
-    else:
-        print_table(["site", "weight"], learned.weighting.weights.items())

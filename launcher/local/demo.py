@@ -8,8 +8,8 @@ import numpy as np
 from peerfuse.experiments.data import regression_data
 from peerfuse.experiments.hoang import Split, rmse, train_experts
 from peerfuse.launcher.console import print_table, tree_lines
-from peerfuse.launcher.local import LocalSwarm
-from peerfuse.launcher.trial_swarm import write_swarm_folder
+from peerfuse.launcher.local.folder import write_swarm_folder
+from peerfuse.launcher.local.swarm import LocalSwarm
 
 ROWS_EACH, ITERATIONS = 30, 40
 SHOWN = (0, 1, 2, 3, 5, 10, 20, 40)

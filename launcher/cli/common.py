@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from peerfuse.client import registry
-from peerfuse.launcher import nursery
 from peerfuse.launcher.console import say
+from peerfuse.launcher.local import nursery
 
 if TYPE_CHECKING:
     from peerfuse.client.swarm import Swarm
@@ -36,7 +36,7 @@ def warm_up(path: Path) -> None:
 def open_swarm(path: Path, key: Path | None) -> "Swarm":
     """The swarm that is running, or else one started for this command."""
     from peerfuse.client.connecting import find_running
-    from peerfuse.launcher.local import LocalSwarm
+    from peerfuse.launcher.local.swarm import LocalSwarm
 
     if (running := find_running(path, key)) is not None:
         say(f"using the running swarm of {path}")

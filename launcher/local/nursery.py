@@ -24,7 +24,7 @@ from typing import Any, NoReturn
 from peerfuse.errors import InputError, PeerfuseError, one_line
 
 PRELOADED = (
-    "peerfuse.launcher.local",
+    "peerfuse.launcher.local.swarm",
     *(f"sklearn.{part}" for part in ("compose", "ensemble", "gaussian_process", "linear_model", "neural_network")),
 )
 # If the launcher has imported one of these, its models most likely need it.

@@ -1,4 +1,4 @@
-"""reproduce."""
+"""peerfuse reproduce"""
 
 import itertools
 from pathlib import Path
@@ -8,7 +8,7 @@ import typer
 
 from peerfuse._files import write_whole
 from peerfuse.errors import InputError
-from peerfuse.launcher.commands.common import Json, Seed
+from peerfuse.launcher.cli.common import Json, Seed
 from peerfuse.launcher.console import print_json, print_table, say
 
 VERMA = ("ensemble", "fusion", "skewed", "times")
@@ -40,8 +40,8 @@ def reproduce(
         raise InputError(f"{output} is a file; -o takes a folder")
     import pandas as pd
 
-    from peerfuse.launcher import reproduce_hoang, reproduce_verma
-    from peerfuse.launcher.figures import figure_bytes
+    from peerfuse.launcher.report.figures import figure_bytes
+    from peerfuse.launcher.reproduce import hoang, verma
 
     if paper == "hoang":
         if not names:
@@ -49,10 +49,10 @@ def reproduce(
                 name for name in DATA[paper] if name != "aimpeak" or (data_dir and (data_dir / "aimpeak.csv").exists())
             ]
             say(f"using {', '.join(names)}" + "; AIMPEAK needs aimpeak.csv in --data-dir" * ("aimpeak" not in names))
-        made = reproduce_hoang.reproduce(names, data_dir, seeds)
+        made = hoang.reproduce(names, data_dir, seeds)
     else:
-        verma = reproduce_verma.Verma(names[0] if names else "mnist", data_dir, seeds)
-        made = itertools.chain.from_iterable(getattr(verma, name)() for name in ([part] if part else VERMA))
+        experiments = verma.Verma(names[0] if names else "mnist", data_dir, seeds)
+        made = itertools.chain.from_iterable(getattr(experiments, name)() for name in ([part] if part else VERMA))
     tables = {}
     for name, item in made:
         output.mkdir(parents=True, exist_ok=True)

@@ -10,16 +10,31 @@ import typer
 
 import peerfuse
 from peerfuse.errors import PeerfuseError, PeerfuseWarning, one_line
-from peerfuse.launcher.commands import asking, learning, reproducing, running, trying
+from peerfuse.launcher.cli.agent import agent
+from peerfuse.launcher.cli.calibrate import calibrate
+from peerfuse.launcher.cli.chaos import chaos
+from peerfuse.launcher.cli.demo import demo
+from peerfuse.launcher.cli.deploy import deploy
+from peerfuse.launcher.cli.distill import distill
+from peerfuse.launcher.cli.ensemble import ensemble
+from peerfuse.launcher.cli.evaluate import evaluate
+from peerfuse.launcher.cli.keygen import keygen
+from peerfuse.launcher.cli.predict import predict
+from peerfuse.launcher.cli.reproduce import reproduce
+from peerfuse.launcher.cli.simulate import simulate
+from peerfuse.launcher.cli.split import split
+from peerfuse.launcher.cli.status import status
+from peerfuse.launcher.cli.train import train
+from peerfuse.launcher.cli.up import up
 from peerfuse.launcher.console import say
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 PANELS = {
-    "Try it": (trying.demo, trying.split),
-    "Ask a swarm": (asking.predict, asking.evaluate, asking.calibrate),
-    "Make one model": (learning.distill, learning.ensemble, learning.train),
-    "Run a swarm": (running.up, running.agent, running.status, running.keygen, running.deploy),
-    "Put it to the test": (trying.chaos, trying.simulate, reproducing.reproduce),
+    "Try it": (demo, split),
+    "Ask a swarm": (predict, evaluate, calibrate),
+    "Make one model": (distill, ensemble, train),
+    "Run a swarm": (up, agent, status, keygen, deploy),
+    "Put it to the test": (chaos, simulate, reproduce),
 }
 for panel, commands in PANELS.items():
     for command in commands:

@@ -15,8 +15,8 @@ from peerfuse.experiments.hoang import SIZES, OnlyQueries, Split, pooled_error, 
 from peerfuse.fusion.distill.imitation import STEPS
 from peerfuse.fusion.distill.surrogate import Surrogate
 from peerfuse.launcher.console import say
-from peerfuse.launcher.figures import BLUE, ORANGE, new_figure
-from peerfuse.launcher.local import LocalSwarm
+from peerfuse.launcher.local.swarm import LocalSwarm
+from peerfuse.launcher.report.figures import BLUE, ORANGE, new_figure
 from peerfuse.tables.rows import Rows
 
 ITERATIONS = 40

@@ -4,10 +4,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
-import tomli_w
 from sklearn import ensemble
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
@@ -18,39 +16,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from peerfuse._types import Array
-from peerfuse.agents.config.settings import SETTINGS_VERSION
 from peerfuse.errors import InputError, warn
+from peerfuse.launcher.local.folder import write_swarm_folder
 from peerfuse.tables.names import label, typed_labels
 from peerfuse.tables.reading import Table
-from peerfuse.tables.writing import write_table
 
 MIN_ROWS_EACH, MAX_ROWS = 10, 200_000
 MOST_CLASSES = 20  # a whole-number target with more values than this is taken for a quantity
-
-
-def write_swarm_folder(
-    out: Path, target: str, sites: dict[str, tuple[Any, Any, Any]], tables: dict[str, pd.DataFrame]
-) -> None:
-    """`sites` maps a name to a model, and its training rows and holdout if there are any."""
-    agents: dict[str, dict[str, str]] = {}
-    for name, (model, train, holdout) in sites.items():
-        (out / name).mkdir(parents=True)
-        joblib.dump(model, out / name / "model.joblib")
-        agents[name] = {"model": f"{name}/model.joblib"}
-        for kind, frame in (("train", train), ("holdout", holdout)):
-            if frame is not None:
-                write_table(frame, out / name / f"{kind}.csv")
-                agents[name][f"{kind}_data"] = f"{name}/{kind}.csv"
-    for name, frame in tables.items():
-        write_table(frame, out / f"{name}.csv")
-    (out / "swarm.toml").write_text(
-        tomli_w.dumps({"version": SETTINGS_VERSION, "target": target, "agents": agents}), "utf-8"
-    )
-
-
-def require_empty(out: Path) -> None:
-    if out.is_file() or (out.exists() and any(out.iterdir())):
-        raise InputError(f"{out} is not empty; choose another folder with -o")
 
 
 def split_table(

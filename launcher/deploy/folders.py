@@ -22,8 +22,8 @@ from peerfuse.agents.config.settings import (
 from peerfuse.errors import InputError
 from peerfuse.experts.loading import IMPORT_PATH
 from peerfuse.experts.site import PERMISSIONS
-from peerfuse.launcher import manifests
-from peerfuse.launcher.manifests import PORT, USER, Service
+from peerfuse.launcher.deploy import manifests
+from peerfuse.launcher.deploy.manifests import PORT, USER, Service
 
 
 def write_deployment(path: Path, out: Path, image: str, kubernetes: bool) -> list[str]:

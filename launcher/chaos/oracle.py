@@ -21,7 +21,7 @@ from peerfuse.fusion.runtime.in_memory import run_together
 from peerfuse.fusion.runtime.steps import Seat
 from peerfuse.fusion.survey.facts import Facts
 from peerfuse.fusion.survey.survey import SurveyJob, survey
-from peerfuse.launcher.local import read_sites
+from peerfuse.launcher.local.swarm import read_sites
 from peerfuse.tables.rows import Rows
 
 TOLERANCE = 1e-6  # of the spread, or of a probability

@@ -24,7 +24,7 @@ from peerfuse.agents.runtime.process import Agent
 from peerfuse.client.swarm import Swarm
 from peerfuse.errors import InputError, NoQuorum, one_line
 from peerfuse.experts.site import Site, load_site
-from peerfuse.launcher.nursery import take_nursery
+from peerfuse.launcher.local.nursery import take_nursery
 
 SILENT = logging.CRITICAL + 1
 JOIN_SECONDS, REJOIN_SECONDS = 60.0, 2.0

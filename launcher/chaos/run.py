@@ -14,9 +14,9 @@ from typing import Any
 from peerfuse.client.batches import SMALLEST_BATCH
 from peerfuse.client.swarm import Swarm
 from peerfuse.errors import InputError, NoQuorum, OutOfTime, one_line
-from peerfuse.launcher.local import LocalSwarm
-from peerfuse.launcher.reference import FromBallots, FromModels, is_right
-from peerfuse.launcher.scenario import NOISE, ON_PROCESSES, ROLES, Scenario, Step
+from peerfuse.launcher.chaos.oracle import FromBallots, FromModels, is_right
+from peerfuse.launcher.chaos.scenario import NOISE, ON_PROCESSES, ROLES, Scenario, Step
+from peerfuse.launcher.local.swarm import LocalSwarm
 from peerfuse.tables.reading import Table
 
 BATCHES = 3  # asked in turn, so that an answer to an earlier job can't pass for the right one

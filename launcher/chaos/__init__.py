@@ -1,0 +1,1 @@
+"""Injecting faults into a running swarm, and checking every answer."""

@@ -1,0 +1,1 @@
+"""The `peerfuse` command, with a file for each of its commands."""

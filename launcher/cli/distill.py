@@ -1,0 +1,86 @@
+"""peerfuse distill"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from peerfuse._files import check_writable
+from peerfuse.errors import InputError
+from peerfuse.launcher.cli.common import Json, Key, RuleName, Seed, SwarmPath, Via, open_swarm, warm_up
+from peerfuse.launcher.cli.saving import ModelPath, save_model
+from peerfuse.launcher.console import print_table, working
+
+if TYPE_CHECKING:
+    pass
+
+
+def distill(
+    swarm: SwarmPath,
+    output: ModelPath,
+    probes: Annotated[
+        Path | None, typer.Option(help="Unlabelled rows to imitate the swarm on; else the sites' own.")
+    ] = None,
+    surrogate: Annotated[str, typer.Option(help="kernel, linear or neural.")] = "kernel",
+    solver: Annotated[str, typer.Option(help="auto, or colbi for the paper's iteration.")] = "auto",
+    use_labels: Annotated[bool, typer.Option("--use-labels", help="Sites that allow it add their labels.")] = False,
+    rule: RuleName = None,
+    iterations: Annotated[int, typer.Option(help="For the colbi solver.")] = 60,
+    schedule: Annotated[str | None, typer.Option(help="once, or rounds as in the paper.")] = None,
+    trace: Annotated[
+        Path | None, typer.Option(help="Write each agent's distance from the end, by colbi iteration.")
+    ] = None,
+    seed: Seed = 0,
+    via: Via = None,
+    key: Key = None,
+    as_json: Json = False,
+) -> None:
+    """Distil the swarm into one model file that predicts with no agent and no network."""
+    warm_up(swarm)
+    import numpy as np
+    import pandas as pd
+
+    from peerfuse.tables.reading import read_table
+    from peerfuse.tables.writing import write_table
+
+    if trace and solver != "colbi":
+        raise InputError("--trace needs --solver colbi")
+    for path in filter(None, (output, trace)):
+        check_writable(path)
+    rows = read_table(probes) if probes else None
+    with open_swarm(swarm, key) as running, working("distilling"):
+        how: dict[str, Any] = {"rule": rule, "iterations": iterations, "schedule": schedule, "seed": seed, "via": via}
+        model = running.distill(rows, surrogate=surrogate, solver=solver, use_labels=use_labels, **how)
+    details = save_model(model, output, as_json)
+    if trace and model.trace:
+        away = {
+            name: np.abs(own - model.stored.arrays["weights"]).max(axis=(1, 2)) for name, own in model.trace.items()
+        }
+        write_table(pd.DataFrame(away).rename_axis("iteration").reset_index(), trace)
+    if not as_json:
+        _print_distilled(details)
+
+
+def _print_distilled(details: dict[str, Any]) -> None:
+    print(f"A {details['surrogate']} surrogate with {details['features']:,} features and ridge {details['ridge']:.2g}.")
+    if details["holdout_error"] is not None:
+        print(f"Error on the sites' holdouts, which also tuned it: {details['holdout_error']:.4g}")
+    if details.get("gap_to_one_sum") is not None:
+        print(f"Every agent's weights are within {details['gap_to_one_sum']:.1g} of the one-sum solution.")
+    fidelity = details["fidelity"] or {}
+    if "rmse" in fidelity:
+        print(
+            f"Fidelity: it differs from the sites' models by {fidelity['rmse']:.4g} (RMSE, {fidelity['rows']:,} rows)."
+        )
+    elif fidelity:
+        surrogates = {f"surrogate of {name}": own for name, own in details.get("theory", {}).items()} | {
+            "this model": fidelity
+        }
+        print(f"\nAgreement with the sites' models, and Theorem 1 for a margin of α = {fidelity['alpha']}:")
+        rows = []
+        for name, own in surrogates.items():
+            measured = [own[key] for key in ("agreement", "theta", "with_margin", "with_margin_disagreeing")]
+            rows.append([name, *measured, f"{own['bound']:.3g}" + " (vacuous)" * own["vacuous"], own["lemma_2_probes"]])
+        print_table(
+            ["", "agreement", "θ (bits)", "rows with margin", "that disagree", "bound", "probes for ε = 0.01"], rows
+        )

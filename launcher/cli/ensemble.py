@@ -1,0 +1,36 @@
+"""peerfuse ensemble"""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from peerfuse._files import check_writable
+from peerfuse.launcher.cli.common import Json, Key, SwarmPath, open_swarm
+from peerfuse.launcher.cli.saving import ModelPath, save_model
+from peerfuse.launcher.console import print_table, working
+
+if TYPE_CHECKING:
+    pass
+
+
+def ensemble(
+    swarm: SwarmPath,
+    output: ModelPath,
+    server: Annotated[
+        str | None,
+        typer.Option(metavar="AGENT", help="Add whoever is connected to the ensemble that this agent keeps."),
+    ] = None,
+    key: Key = None,
+    as_json: Json = False,
+) -> None:
+    """Collect the sites' models as ONNX, weighted by how well each does at every site."""
+    check_writable(output)
+    with open_swarm(swarm, key) as running, working("scoring the models"):
+        model = running.ensemble(server)
+    details = save_model(model, output, as_json)
+    if not as_json:
+        scored = {name: sum(name in own for own in details["scores"].values()) for name in details["weights"]}
+        print_table(
+            ["model of", "weight", "scored by"],
+            [[name, weight, scored[name]] for name, weight in details["weights"].items()],
+        )

@@ -1,0 +1,1 @@
+"""A swarm laid out for containers."""

@@ -1,0 +1,1 @@
+"""Swarms of real processes on this machine, and folders to try them on."""

@@ -1,0 +1,1 @@
+"""The papers' figures and tables, over real agent processes."""
