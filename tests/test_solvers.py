@@ -8,7 +8,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 
 from peerfuse import InputError
-from peerfuse.experts import sparse_gp
+from peerfuse.experiments.hoang import sparse_gp
 
 
 class StudentT:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from peerfuse._types import Array
 from peerfuse.experiments.data import regression_data
-from peerfuse.experiments.hoang import SIZES, OnlyQueries, Split, pooled_error, rmse, train_experts
+from peerfuse.experiments.hoang.splits import SIZES, OnlyQueries, Split, pooled_error, rmse, train_experts
 from peerfuse.fusion.distill.imitation import STEPS
 from peerfuse.fusion.distill.surrogate import Surrogate
 from peerfuse.launcher.console import say

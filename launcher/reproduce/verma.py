@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from peerfuse._types import Array
 from peerfuse.experiments.data import images
-from peerfuse.experiments.verma import BATCH, Images
+from peerfuse.experiments.verma.images import BATCH, Images
 from peerfuse.experts.site import Site
 from peerfuse.fusion.formats.model_file import Stored
 from peerfuse.fusion.train.train import training_times

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from peerfuse._types import Array
-from peerfuse.experts.sparse_gp import SparseGP
+from peerfuse.experiments.hoang.sparse_gp import SparseGP
 
 SIZES = {"diabetes": (30, 35), "aimpeak": (500, 500), "protein": (500, 500)}  # rows for each expert, and to test
 

@@ -1,0 +1,1 @@
+"""Hoang et al.'s experts, and how their data is dealt."""

@@ -1,0 +1,1 @@
+"""Verma et al.'s networks, and how their images are dealt."""
