@@ -6,6 +6,7 @@ The names in `__all__`, the commands and the file formats are the public surface
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from peerfuse._pickles import stand_in_for_old_modules
 from peerfuse.errors import InputError, NoQuorum, OutOfTime, PeerfuseError, PeerfuseWarning
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ _HOMES = {
     "connect_async": "client.connecting",
     "load": "client.estimator",
 }
+
+stand_in_for_old_modules()
 
 
 def __getattr__(name: str) -> Any:

@@ -32,6 +32,18 @@ class FusedModel(BaseEstimator):  # type: ignore[misc]
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.stored.info.kind}, from {len(self.contributors)} sites>"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the model's file, which has a version, and so names no inner class."""
+        return {"file": self.stored.to_bytes(), "trace": self.trace}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.trace = state["trace"]
+        if "file" in state:
+            self.stored = Stored.read("the pickled model", state["file"])
+        else:  # version 0.1 pickled the file's parts
+            parts = state["stored"].fields
+            self.stored = Stored(info=parts["info"].fields, arrays=parts["arrays"])
+
     def __sklearn_is_fitted__(self) -> bool:
         return True
 

@@ -40,16 +40,20 @@ class Stored(Options):
     def described(self, **changes: Any) -> Self:
         return self.model_copy(update={"info": self.info.model_copy(update=changes)})
 
-    def save(self, path: str | Path) -> None:
+    def to_bytes(self) -> bytes:
         buffer = io.BytesIO()
         arrays: dict[str, Any] = {"info": np.frombuffer(self.info.model_dump_json().encode(), np.uint8), **self.arrays}
         np.savez_compressed(buffer, **arrays)
-        write_whole(path, buffer.getvalue())
+        return buffer.getvalue()
+
+    def save(self, path: str | Path) -> None:
+        write_whole(path, self.to_bytes())
 
     @classmethod
-    def read(cls, path: str | Path) -> Self:
+    def read(cls, path: str | Path, data: bytes | None = None) -> Self:
+        """With `data`, those are the file's bytes, and `path` only names it in errors."""
         try:
-            with zipfile.ZipFile(path) as archive:
+            with zipfile.ZipFile(path if data is None else io.BytesIO(data)) as archive:
                 if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
                     raise InputError(f"{path} unpacks to over the limit of {MAX_BYTES >> 30} GiB for a model")
                 arrays = {name.removesuffix(".npy"): read_array(archive.read(name)) for name in archive.namelist()}
