@@ -3,5 +3,12 @@
 from typing import Any
 
 from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
 
 Array = NDArray[Any]
+
+
+class Frozen(BaseModel):
+    """Data that travels between processes, or is stored. It is checked when it is made, and never changes."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)

@@ -13,11 +13,11 @@ import psutil
 from scipy import stats
 
 from peerfuse.experts.site import Site, load_site
-from peerfuse.fusion.predict.predict import PredictJob, predict
+from peerfuse.fusion.predict.predict import PredictOptions, predict
 from peerfuse.fusion.runtime.in_memory import run_together
 from peerfuse.fusion.runtime.steps import Seat
 from peerfuse.fusion.survey.facts import Facts
-from peerfuse.fusion.survey.survey import SurveyJob, survey
+from peerfuse.fusion.survey.survey import SurveyOptions, survey
 from peerfuse.tables.rows import Rows
 
 ROOT = Path(__file__).parent.parent
@@ -77,7 +77,7 @@ class InMemory:
         given = {name: site if isinstance(site, Site) else Site(site) for name, site in sites.items()}
         self.sites = {name: load_site(name, site, target) for name, site in given.items()}
         self.quorum, self.masked = quorum, masked
-        self.survey = self.run(lambda seat: survey(seat, SurveyJob(classes=classes)))
+        self.survey = self.run(lambda seat: survey(seat, SurveyOptions(classes=classes)))
         self.facts = Facts(**self.survey["facts"])
 
     def run(self, method):
@@ -86,7 +86,7 @@ class InMemory:
         return run_together({name: method(seat) for name, seat in seats.items()})[members[0]]
 
     def predict(self, rows, **options):
-        return self.run(lambda seat: predict(seat, self.facts, PredictJob(rows=Rows.of(rows), **options)))
+        return self.run(lambda seat: predict(seat, self.facts, PredictOptions(rows=Rows.of(rows), **options)))
 
 
 def cli(*args, code=0, **options):

@@ -8,12 +8,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from peerfuse.fusion.runtime.steps import Options
+from peerfuse._types import Frozen
 
 REORDER_SECONDS = 0.03
 
 
-class Faults(Options):
+class Faults(Frozen):
     """Everything that is wrong with one agent. Each command replaces the last, so the default heals."""
 
     mute_to: tuple[str, ...] = ()
@@ -28,7 +28,7 @@ class Faults(Options):
     process: Literal["kill", "freeze"] | None = None
 
 
-class FaultCommand(Options):
+class FaultCommand(Frozen):
     """With `step`, the faults wait for the next job: 0 is its arrival, and n is just before its n-th sum."""
 
     faults: Faults

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 from scipy.special import softmax
 
-from peerfuse._types import Array
+from peerfuse._types import Array, Frozen
 from peerfuse.errors import InputError
 from peerfuse.fusion.distill import colbi, theory
 from peerfuse.fusion.distill import fitting as regression
@@ -18,7 +18,7 @@ from peerfuse.fusion.formats.model_file import ModelInfo, Stored
 from peerfuse.fusion.predict.casting import borrow_spread, call_roll, cast
 from peerfuse.fusion.predict.predict import MAX_CELLS, MAX_ITERATIONS, choose_rule
 from peerfuse.fusion.rules import rule as rules
-from peerfuse.fusion.runtime.steps import Method, Options, Seat, add_up, compute, gather
+from peerfuse.fusion.runtime.steps import Method, Seat, add_up, compute, gather
 from peerfuse.fusion.survey.facts import Facts
 from peerfuse.tables.rows import Rows
 
@@ -29,7 +29,7 @@ COLBI_HIDDEN = 128  # its messages hold every agent's weights
 MAX_INPUTS = 2000
 
 
-class DistillJob(Options):
+class DistillOptions(Frozen):
     rows: Rows | None = None  # the probes; without them, each site's own training inputs
     surrogate: Kind = "kernel"
     solver: Solver = "auto"
@@ -39,7 +39,7 @@ class DistillJob(Options):
     seed: int = Field(default=0, ge=0)
 
 
-def distill(me: Seat, facts: Facts, job: DistillJob) -> Method[dict[str, Any]]:
+def distill(me: Seat, facts: Facts, job: DistillOptions) -> Method[dict[str, Any]]:
     _check_privacy(me, facts, job)
     lessons = yield from prepare(me, facts, job.rows, job.rule, job.use_labels)
     encoder, taught, checks = lessons.encoder, lessons.taught, lessons.holdout
@@ -97,7 +97,7 @@ def _spread(model: Surrogate, shaping: Examples, sizing: Examples) -> Method[Arr
     return spread
 
 
-def _check_privacy(me: Seat, facts: Facts, job: DistillJob) -> None:
+def _check_privacy(me: Seat, facts: Facts, job: DistillOptions) -> None:
     if job.solver == "colbi":
         if job.rows is None or job.use_labels:
             raise InputError(
@@ -114,7 +114,7 @@ def _check_privacy(me: Seat, facts: Facts, job: DistillJob) -> None:
         raise InputError(f"give from {MIN_PROBES} to {MAX_ROWS:,} probes; there are {len(job.rows):,}")
 
 
-def _hidden_features(job: DistillJob, encoder: Encoder, private: int, probes: Rows | None) -> int:
+def _hidden_features(job: DistillOptions, encoder: Encoder, private: int, probes: Rows | None) -> int:
     inputs, hidden = 1 + len(encoder.reach), HIDDEN[job.surrogate]
     if inputs > MAX_INPUTS:
         raise InputError(f"the rows encode to {inputs:,} inputs, over the limit of {MAX_INPUTS:,} for a surrogate")
@@ -128,7 +128,7 @@ def _hidden_features(job: DistillJob, encoder: Encoder, private: int, probes: Ro
 
 
 def _published(
-    me: Seat, facts: Facts, job: DistillJob, probes: Rows, model: Surrogate, ridge: float
+    me: Seat, facts: Facts, job: DistillOptions, probes: Rows, model: Surrogate, ridge: float
 ) -> Method[tuple[Surrogate, dict[str, Any], dict[str, Any]]]:
     """The features and the ridge are those chosen above. The weights come from the paper's two stages."""
     if (rule := choose_rule(job.rule, "auto", facts)) == "robust":

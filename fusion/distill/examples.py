@@ -10,7 +10,7 @@ from peerfuse.experts.site_data import Labelled
 from peerfuse.fusion.distill.fitting import Examples
 from peerfuse.fusion.distill.surrogate import TEXT_WIDTH, Encoder
 from peerfuse.fusion.predict.casting import cast
-from peerfuse.fusion.predict.predict import PredictJob, predict
+from peerfuse.fusion.predict.predict import PredictOptions, predict
 from peerfuse.fusion.rules import rule as rules
 from peerfuse.fusion.rules.ballot import Ballot
 from peerfuse.fusion.runtime.steps import MASKED_QUORUM, Method, Seat, add_up, decide, gather
@@ -43,7 +43,7 @@ def prepare(me: Seat, facts: Facts, probes: Rows | None, rule: rules.Rule, use_l
     train = site.train.thinned(MAX_ROWS) if site.train else None
     answers: Array | rules.Fused | None = None  # for the training rows, if they are to be used
     if probes is not None:
-        answer = yield from predict(me, facts, PredictJob(rows=probes, rule=rule))
+        answer = yield from predict(me, facts, PredictOptions(rows=probes, rule=rule))
         fused = rules.Fused(answer.get("mean"), answer.get("std"), answer.get("proba")) if me.opens else None
         me.refusal = (yield from decide(me, answer.get("notes", {}))).get(me.name, {}).get("failed")
     elif train is None:

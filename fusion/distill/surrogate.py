@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from peerfuse._types import Array
+from peerfuse._types import Array, Frozen
 from peerfuse.fusion.formats.model_file import Stored
 from peerfuse.fusion.rules.rule import Fused
-from peerfuse.fusion.runtime.steps import Options
 from peerfuse.tables.names import loosely
 from peerfuse.tables.rows import Rows
 
@@ -22,7 +21,7 @@ FARTHEST = 1e6  # standard deviations
 CHUNK = 1024
 
 
-class Encoder(Options):
+class Encoder(Frozen):
     """Numbers are standardised. A text becomes a fixed pattern of signs, so no list of categories is shared or kept."""
 
     columns: tuple[str, ...]

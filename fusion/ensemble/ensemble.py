@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from peerfuse._types import Array
+from peerfuse._types import Array, Frozen
 from peerfuse.errors import InputError, warn
 from peerfuse.experts.adapters.onnx import require_onnx
 from peerfuse.experts.expert import Expert, ModelFailure, Vote
@@ -17,7 +17,7 @@ from peerfuse.experts.sandbox import GraphOverran, Sandbox
 from peerfuse.experts.site import LoadedSite
 from peerfuse.fusion.formats.model_file import ModelInfo, Stored, damaged
 from peerfuse.fusion.rules.rule import Fused
-from peerfuse.fusion.runtime.steps import Method, Options, Seat, compute, gather, query
+from peerfuse.fusion.runtime.steps import Method, Seat, compute, gather, query
 from peerfuse.fusion.survey.classes import ordered_classes
 from peerfuse.fusion.survey.facts import Facts
 from peerfuse.tables.rows import Rows
@@ -27,11 +27,11 @@ _STATE_LOCK = threading.Lock()
 Scores = dict[str, dict[str, float | None]]  # scorer -> model -> accuracy, or mean squared error; None if it failed
 
 
-class EnsembleJob(Options):
+class EnsembleOptions(Frozen):
     pass
 
 
-class Member(Options):
+class Member(Frozen):
     graph: np.ndarray[Any, Any]
     columns: tuple[str, ...]
     named: bool
@@ -146,7 +146,7 @@ class Ensemble:
         return cls(members, stored.info.details["scores"])
 
 
-def ensemble(me: Seat, facts: Facts, job: EnsembleJob, server: bool = False) -> Method[dict[str, Any]]:
+def ensemble(me: Seat, facts: Facts, job: EnsembleOptions, server: bool = False) -> Method[dict[str, Any]]:
     """With `server`, the opener is the fusion server: it adds this visit to the ensemble that it keeps on disk."""
     me.refuse_masks("an ensemble of the sites' models")
     serving = server and me.opens

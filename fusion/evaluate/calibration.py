@@ -9,11 +9,10 @@ import numpy as np
 from pydantic import Field, ValidationError
 
 from peerfuse._files import write_whole
-from peerfuse._types import Array
+from peerfuse._types import Array, Frozen
 from peerfuse.errors import InputError
 from peerfuse.fusion.rules import rule as rules
 from peerfuse.fusion.rules.ballot import Ballot
-from peerfuse.fusion.runtime.steps import Options
 from peerfuse.fusion.survey.facts import Facts, Task
 
 FIT_SHARE = 0.4
@@ -23,7 +22,7 @@ SHARPNESS = 4  # a mixture is underconfident; unsharpened, the fit would mend th
 MAX_FILE_BYTES = 4 << 20
 
 
-class Calibration(Options):
+class Calibration(Frozen):
     format: Literal["peerfuse calibration"] = "peerfuse calibration"
     version: Literal[1] = 1
     task: Task

@@ -4,21 +4,22 @@ from typing import Any
 
 import numpy as np
 
+from peerfuse._types import Frozen
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.fusion.evaluate.losses import gain, losses
 from peerfuse.fusion.formats.model_file import Stored
 from peerfuse.fusion.portable import predictor
-from peerfuse.fusion.runtime.steps import Method, Options, Seat, compute, gather, query
+from peerfuse.fusion.runtime.steps import Method, Seat, compute, gather, query
 from peerfuse.fusion.survey.facts import Facts
 
 SCORED_ROWS = 20_000
 
 
-class ScoreJob(Options):
+class ScoreOptions(Frozen):
     model: Stored
 
 
-def score_at_sites(me: Seat, facts: Facts, job: ScoreJob) -> Method[dict[str, Any]]:
+def score_at_sites(me: Seat, facts: Facts, job: ScoreOptions) -> Method[dict[str, Any]]:
     """Each site compares the model with its own, on its own holdout. Only the two errors leave it."""
     me.refuse_masks("a score for each site")
     info, site = job.model.info, me.site

@@ -11,14 +11,13 @@ import numpy as np
 from pydantic import Field, ValidationError
 
 from peerfuse._files import write_whole
-from peerfuse._types import Array
+from peerfuse._types import Array, Frozen
 from peerfuse.errors import InputError
-from peerfuse.fusion.runtime.steps import Options
 
 MAX_BYTES = 1 << 30  # once unpacked
 
 
-class ModelInfo(Options):
+class ModelInfo(Frozen):
     format: Literal["peerfuse model"] = "peerfuse model"
     version: Literal[1] = 1
     kind: Literal["distilled", "ensemble", "trained", "checkpoint"]
@@ -33,7 +32,7 @@ class ModelInfo(Options):
     details: dict[str, Any] = Field(default_factory=dict)  # what its kind needs, and what was measured
 
 
-class Stored(Options):
+class Stored(Frozen):
     info: ModelInfo
     arrays: dict[str, np.ndarray[Any, Any]]
 

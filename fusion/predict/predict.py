@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from peerfuse._types import Array
+from peerfuse._types import Array, Frozen
 from peerfuse.errors import InputError
 from peerfuse.fusion.predict.casting import Roll, borrow_spread, call_roll, cast
 from peerfuse.fusion.predict.cigar import cigar
@@ -16,7 +16,7 @@ from peerfuse.fusion.rules.ballot import Ballot
 from peerfuse.fusion.rules.robust import robust
 from peerfuse.fusion.rules.rule import Fused, Rule, Weighting
 from peerfuse.fusion.runtime import masks
-from peerfuse.fusion.runtime.steps import Method, Options, Seat, Sum, Total, compute, gather
+from peerfuse.fusion.runtime.steps import Method, Seat, Sum, Total, compute, gather
 from peerfuse.fusion.survey.facts import Facts
 from peerfuse.tables.rows import Rows
 
@@ -27,7 +27,7 @@ MAX_CELLS = 1 << 25  # of the largest array that a job makes an agent hold
 FEW_CELLS = 1 << 12  # a job so small that it costs nothing to keep while its total is on the way
 
 
-class PredictJob(Options):
+class PredictOptions(Frozen):
     rows: Rows
     rule: Rule = "auto"
     solver: Solver = "auto"
@@ -37,7 +37,7 @@ class PredictJob(Options):
     weighting: Weighting = Field(default_factory=lambda: UNWEIGHTED)
 
 
-class BallotsJob(Options):
+class BallotsOptions(Frozen):
     rows: Rows
 
 
@@ -63,7 +63,7 @@ def cells_per_row(facts: Facts, members: int, rule: str, solver: str, iterations
     return own + members * (len(facts.classes) + 4) if rule == "robust" else own
 
 
-def predict(me: Seat, facts: Facts, job: PredictJob) -> Method[dict[str, Any]]:
+def predict(me: Seat, facts: Facts, job: PredictOptions) -> Method[dict[str, Any]]:
     rule, rows = choose_rule(job.rule, job.solver, facts), job.rows
     if job.solver == "cigar" or rule == "robust":
         me.refuse_masks("the robust rule" if rule == "robust" else "the cigar solver")
@@ -104,7 +104,7 @@ def _terms(me: Seat, facts: Facts, rule: str, ballot: Ballot, power: Array) -> A
     return terms
 
 
-def _robust(me: Seat, facts: Facts, ballot: Ballot, job: PredictJob) -> Method[tuple[Fused, Roll, dict[str, Any]]]:
+def _robust(me: Seat, facts: Facts, ballot: Ballot, job: PredictOptions) -> Method[tuple[Fused, Roll, dict[str, Any]]]:
     ballots = yield from _share(ballot)
     notes = {name: note for name, other in ballots.items() if (note := other.note(False))}
     roll = Roll.read(me, notes, len(job.rows))
@@ -131,7 +131,7 @@ def _answer(me: Seat, fused: Fused, roll: Roll, coverage: float, extras: dict[st
     return {**arrays, **extras, "voters": roll.voters, "needed": me.needed, "notes": roll.notes}
 
 
-def ballots(me: Seat, facts: Facts, job: BallotsJob) -> Method[dict[str, Any]]:
+def ballots(me: Seat, facts: Facts, job: BallotsOptions) -> Method[dict[str, Any]]:
     """Each site's own vote, for `evaluate` and `calibrate`."""
     me.refuse_masks("scoring or weighting each site")
     ballot = yield from cast(me, facts, job.rows, not facts.no_support)

@@ -15,9 +15,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from peerfuse._types import Array
+from peerfuse._types import Array, Frozen
 from peerfuse.fusion.rules.ballot import Ballot
-from peerfuse.fusion.runtime.steps import Options
 from peerfuse.fusion.survey.facts import Facts
 
 Rule = Literal["auto", "poe", "gpoe", "mean", "support", "robust"]
@@ -26,7 +25,7 @@ CLASS_EXPONENT = 8.0  # steeper, because a site that never saw a row's class is 
 PROBABILITY_FLOOR = 1e-4  # so that no site's zero is a veto
 
 
-class Weighting(Options):
+class Weighting(Frozen):
     """What `calibrate` learns."""
 
     weights: dict[str, float] = Field(default_factory=dict)

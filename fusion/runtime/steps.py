@@ -8,8 +8,6 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict
-
 from peerfuse._types import Array
 from peerfuse.errors import InputError, NoQuorum
 from peerfuse.experts.site import LoadedSite
@@ -56,12 +54,6 @@ class Receive(NamedTuple):
 
 Step = Sum | Query | Compute | Send | Receive
 Method = Generator[Step, Any, T]
-
-
-class Options(BaseModel):
-    """A job's options. They come from a peer, so each agent checks them."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
 
 
 @dataclass

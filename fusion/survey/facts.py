@@ -3,12 +3,12 @@
 from functools import cached_property
 from typing import Literal
 
-from peerfuse.fusion.runtime.steps import Options
+from peerfuse._types import Frozen
 
 Task = Literal["regression", "classification"]
 
 
-class Profile(Options):
+class Profile(Frozen):
     """What a site tells the others about itself."""
 
     kind: str
@@ -25,7 +25,7 @@ class Profile(Options):
     warnings: tuple[str, ...]
 
 
-class Facts(Options):
+class Facts(Frozen):
     task: Task
     classes: tuple[str, ...] = ()
     text_labels: bool = False  # every site has its classes as text, even those that spell numbers

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from peerfuse._types import Array
+from peerfuse._types import Array, Frozen
 from peerfuse.experts.site import LoadedSite
-from peerfuse.fusion.runtime.steps import MASKED_QUORUM, Method, Options, Seat, add_up, compute, gather
+from peerfuse.fusion.runtime.steps import MASKED_QUORUM, Method, Seat, add_up, compute, gather
 from peerfuse.fusion.survey.classes import match_classes
 from peerfuse.fusion.survey.facts import Facts, Profile
 
 
-class SurveyJob(Options):
+class SurveyOptions(Frozen):
     classes: tuple[str, ...] | None = None  # as the swarm file lists them
 
 
@@ -35,7 +35,7 @@ def profile(site: LoadedSite) -> Profile:
     )
 
 
-def survey(me: Seat, job: SurveyJob) -> Method[dict[str, Any]]:
+def survey(me: Seat, job: SurveyOptions) -> Method[dict[str, Any]]:
     notes = yield from gather(profile(me.site).model_dump() if me.site.allow else None)
     profiles = {name: Profile(**note) for name, note in notes.items()}
     voters = {name: p for name, p in profiles.items() if p.kind != "untrained" and "predict" in p.allow} or profiles

@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from peerfuse._types import Array
+from peerfuse._types import Array, Frozen
 from peerfuse.errors import PeerfuseError
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.sandbox import GraphOverran, Sandbox
@@ -12,12 +12,11 @@ from peerfuse.experts.site_data import Labelled
 from peerfuse.experts.trainable import run_layers
 from peerfuse.fusion.formats.model_file import Stored
 from peerfuse.fusion.rules.rule import Fused
-from peerfuse.fusion.runtime.steps import Options
 from peerfuse.fusion.survey.facts import Facts
 from peerfuse.tables.rows import Rows
 
 
-class Scaling(Options):
+class Scaling(Frozen):
     """A scaler of each site's own would make their parameters incomparable, so all use the pooled one."""
 
     columns: tuple[str, ...]

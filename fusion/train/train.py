@@ -12,13 +12,13 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from peerfuse._types import Array
+from peerfuse._types import Array, Frozen
 from peerfuse.errors import InputError, one_line
 from peerfuse.experts.adapters.pytorch import TorchModel
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.site_data import Labelled
 from peerfuse.experts.trainable import OPTIMISER, State, Trainable, trainable
-from peerfuse.fusion.runtime.steps import Method, Options, Receive, Seat, Send, compute, gather, query
+from peerfuse.fusion.runtime.steps import Method, Receive, Seat, Send, compute, gather, query
 from peerfuse.fusion.survey.facts import Facts
 from peerfuse.fusion.train.model import Scaling
 
@@ -29,7 +29,7 @@ VALIDATION_ROWS = 5000
 STRETCHES = (0.0, 0.5, 1.0)
 
 
-class Recipe(Options):
+class Recipe(Frozen):
     scheme: Scheme
     epochs: int = Field(default=1, ge=1, le=10_000)
     iterations: int = Field(default=9, ge=1, le=100_000)
@@ -39,7 +39,7 @@ class Recipe(Options):
     seed: int = Field(default=0, ge=0, lt=2**32)
 
 
-class TrainJob(Options):
+class TrainOptions(Frozen):
     recipe: Recipe
     scaling: Scaling | None = None  # fixed by the first stage, as is the state
     state: dict[str, np.ndarray[Any, Any]] | None = None
@@ -135,7 +135,7 @@ class Learner:
         return self.model.outputs(x)
 
 
-def train(me: Seat, facts: Facts, job: TrainJob) -> Method[dict[str, Any]]:
+def train(me: Seat, facts: Facts, job: TrainOptions) -> Method[dict[str, Any]]:
     me.refuse_masks("training on the sites' parameters")
     learner, note = None, dict[str, Any]()
     try:
@@ -177,7 +177,7 @@ def train(me: Seat, facts: Facts, job: TrainJob) -> Method[dict[str, Any]]:
     return outcome | {"missing": missing | outcome.get("missing", {})}
 
 
-def _learner(me: Seat, facts: Facts, job: TrainJob) -> Learner:
+def _learner(me: Seat, facts: Facts, job: TrainOptions) -> Learner:
     site, recipe = me.site, job.recipe
     if me.refusal or site.train is None or site.train.y is None:
         raise ModelFailure(me.refusal or "it has no train_data with the target in it")
@@ -189,7 +189,7 @@ def _learner(me: Seat, facts: Facts, job: TrainJob) -> Learner:
 
 
 def _ring(
-    me: Seat, learner: Learner | None, job: TrainJob, state: State, batches: dict[str, int]
+    me: Seat, learner: Learner | None, job: TrainOptions, state: State, batches: dict[str, int]
 ) -> Method[dict[str, Any] | None]:
     if learner is None:
         return None
@@ -216,7 +216,7 @@ def _ring(
 
 
 def _iteration(
-    me: Seat, learner: Learner | None, job: TrainJob, state: State, able: dict[str, Any]
+    me: Seat, learner: Learner | None, job: TrainOptions, state: State, able: dict[str, Any]
 ) -> Method[dict[str, Any] | None]:
     recipe, weighted = job.recipe, job.recipe.scheme == "weighted"
     server = recipe.server or max(able, key=lambda name: able[name]["holdout"])

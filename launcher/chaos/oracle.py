@@ -14,13 +14,13 @@ from peerfuse.agents.protocol.faulty_model import with_faulty_model
 from peerfuse.client.result import Result
 from peerfuse.client.swarm import Swarm
 from peerfuse.experts.site import load_site
-from peerfuse.fusion.predict.predict import PredictJob, predict
+from peerfuse.fusion.predict.predict import PredictOptions, predict
 from peerfuse.fusion.rules import rule as rules
 from peerfuse.fusion.rules.ballot import Ballot
 from peerfuse.fusion.runtime.in_memory import run_together
 from peerfuse.fusion.runtime.steps import Seat
 from peerfuse.fusion.survey.facts import Facts
-from peerfuse.fusion.survey.survey import SurveyJob, survey
+from peerfuse.fusion.survey.survey import SurveyOptions, survey
 from peerfuse.launcher.local.swarm import read_sites
 from peerfuse.tables.rows import Rows
 
@@ -41,7 +41,7 @@ class FromModels:
         return Seat(self._sites[name], members, members[0], self._roster.quorum, self._roster.masked)
 
     def _survey(self, members: tuple[str, ...]) -> Facts:
-        job = SurveyJob(classes=self._roster.classes)
+        job = SurveyOptions(classes=self._roster.classes)
         return Facts(
             **run_together({name: survey(self._seat(name, members), job) for name in members})[members[0]]["facts"]
         )
@@ -51,7 +51,7 @@ class FromModels:
     ) -> Array:
         if len(voters) < self._roster.quorum:  # the models work, but refuse these rows
             return np.full((len(self._batches[batch]), len(self._facts(members).classes) or 2), np.nan)
-        job, methods = PredictJob.model_validate({"rows": self._batches[batch], "rule": rule}), {}
+        job, methods = PredictOptions.model_validate({"rows": self._batches[batch], "rule": rule}), {}
         for name in members:
             seat = replace(self._seat(name, members), refusal=None if name in voters else "it did not vote")
             if name in wrong:

@@ -76,7 +76,7 @@ def test_a_model_that_holds_rows_needs_its_own_permission_and_none_is_scored_on_
     near = Site(KNeighborsClassifier().fit(*data["train_data"]), **data, allow=allow)
     bare = Site(LogisticRegression(max_iter=300).fit(*data["train_data"]), train_data=data["train_data"], allow=allow)
     swarm = InMemory({"bare": bare, "near": near})
-    info = swarm.run(lambda seat: ensemble.ensemble(seat, swarm.facts, ensemble.EnsembleJob()))["model"]["info"]
+    info = swarm.run(lambda seat: ensemble.ensemble(seat, swarm.facts, ensemble.EnsembleOptions()))["model"]["info"]
     assert "share_rows" in info["missing"]["near"] and info["details"]["scores"]["bare"] == {}
 
 

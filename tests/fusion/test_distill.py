@@ -27,7 +27,7 @@ TEST = regression_table(1000, 1)
 
 
 def distilled(swarm, probes=None, **options):
-    job = distill.DistillJob(rows=None if probes is None else Rows.of(probes), **options)
+    job = distill.DistillOptions(rows=None if probes is None else Rows.of(probes), **options)
     return as_estimator(Stored(**swarm.run(lambda seat: distill.distill(seat, swarm.facts, job))["model"]))
 
 
