@@ -13,12 +13,11 @@ from peerfuse.experts.adapters.pytorch import TorchModel, is_bare_module
 from peerfuse.experts.checking import declared_kind, feature_names, try_out
 from peerfuse.experts.expert import Expert, ModelFailure
 from peerfuse.experts.loading import load_model
+from peerfuse.experts.permissions import PERMISSIONS
 from peerfuse.experts.site_data import Labelled, as_labelled, open_data, settle_inputs
 from peerfuse.tables.names import label
 from peerfuse.tables.rows import Rows
 
-HARMLESS_JOBS = ("predict", "evaluate", "calibrate")  # they neither use a site's rows nor move its model
-PERMISSIONS = (*HARMLESS_JOBS, "distill", "use_labels", "score", "ensemble", "share_rows", "train")
 DATA_KEYS = ("train_data", "holdout_data")
 HOLDOUT_ROWS = 5000  # enough to know the error to 1%
 TOO_SURE = 2.0  # a Gaussian whose holdout errors are this many times its std is widened

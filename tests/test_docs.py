@@ -11,7 +11,7 @@ from helpers import ROOT
 
 import peerfuse
 from peerfuse.agents.config.settings import AgentSettings, SwarmFile
-from peerfuse.experts.site import PERMISSIONS
+from peerfuse.experts.permissions import PERMISSIONS
 from peerfuse.launcher.cli.main import PANELS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

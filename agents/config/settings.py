@@ -12,7 +12,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from peerfuse.agents.config.keys import key_bytes
 from peerfuse.agents.config.roster import MAX_SECONDS, Peer, Roster
 from peerfuse.errors import InputError
-from peerfuse.experts.site import HARMLESS_JOBS, Site
+from peerfuse.experts.permissions import HARMLESS_JOBS
+from peerfuse.experts.site import Site
 from peerfuse.fusion.rules.rule import Rule
 from peerfuse.tables.names import label
 

@@ -21,7 +21,7 @@ from peerfuse.agents.config.settings import (
 )
 from peerfuse.errors import InputError
 from peerfuse.experts.loading import IMPORT_PATH
-from peerfuse.experts.site import PERMISSIONS
+from peerfuse.experts.permissions import PERMISSIONS
 from peerfuse.launcher.deploy import manifests
 from peerfuse.launcher.deploy.manifests import PORT, USER, Service
 
