@@ -30,6 +30,7 @@ class Roster:
     model_timeout: float = 60.0
     deadline: float = 120.0
     target: str | None = None
+    target_range: tuple[float, float] | None = None
     classes: tuple[str, ...] | None = None
     rule: str = "auto"
     calibration: Path | None = None
