@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import Any, Self
 
 from peerfuse.errors import InputError, warn
-from peerfuse.fusion.survey.facts import Facts, Profile
+from peerfuse.fusion.facts import Facts
+from peerfuse.fusion.survey.profile import Profile
 from peerfuse.tables.names import match_names
 from peerfuse.tables.rows import Rows
 

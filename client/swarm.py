@@ -25,7 +25,7 @@ from peerfuse.fusion.formats.model_file import Stored
 from peerfuse.fusion.predict.predict import MAX_ITERATIONS, Solver, cells_per_row
 from peerfuse.fusion.rules.rule import Rule
 from peerfuse.fusion.runtime.steps import MASKED_QUORUM
-from peerfuse.fusion.train.train import Recipe
+from peerfuse.fusion.train.recipe import Recipe
 from peerfuse.tables.reading import Table
 from peerfuse.tables.rows import Rows
 from peerfuse.topology.summation import Schedule

@@ -8,7 +8,7 @@ from peerfuse.client.batches import Progress
 from peerfuse.client.connection import Connection
 from peerfuse.errors import InputError, PeerfuseError, warn
 from peerfuse.fusion.formats.model_file import ModelInfo, Stored
-from peerfuse.fusion.train.train import Recipe
+from peerfuse.fusion.train.recipe import Recipe
 
 
 def train(connection: Connection, recipe: Recipe, checkpoint: Path | None, progress: Progress | None) -> Stored:

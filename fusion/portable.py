@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from peerfuse.errors import InputError
 from peerfuse.fusion.distill.surrogate import Surrogate
-from peerfuse.fusion.ensemble.ensemble import Ensemble
+from peerfuse.fusion.ensemble.model import Ensemble
 from peerfuse.fusion.formats.model_file import Stored
 from peerfuse.fusion.rules.rule import Fused
 from peerfuse.fusion.train.model import Trained

@@ -13,10 +13,10 @@ import psutil
 from scipy import stats
 
 from peerfuse.experts.site import Site, load_site
+from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.predict.predict import PredictOptions, predict
 from peerfuse.fusion.runtime.in_memory import run_together
 from peerfuse.fusion.runtime.steps import Seat
-from peerfuse.fusion.survey.facts import Facts
 from peerfuse.fusion.survey.survey import SurveyOptions, survey
 from peerfuse.tables.rows import Rows
 

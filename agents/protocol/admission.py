@@ -11,13 +11,13 @@ from pydantic import TypeAdapter, ValidationError
 from peerfuse.agents.config.keys import key_bytes
 from peerfuse.agents.config.roster import Roster
 from peerfuse.agents.protocol.messages import AttemptId, Problem, Start
-from peerfuse.agents.protocol.wire import WireError, pack, unpack
 from peerfuse.errors import InputError
 from peerfuse.experts.site import LoadedSite
+from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.jobs import JOBS
 from peerfuse.fusion.runtime import masks
+from peerfuse.fusion.runtime.packing import WireError, pack, unpack
 from peerfuse.fusion.runtime.steps import Method, Seat
-from peerfuse.fusion.survey.facts import Facts
 from peerfuse.topology.tree import Tree
 
 log = logging.getLogger("peerfuse")

@@ -11,7 +11,7 @@ from functools import partial
 from peerfuse.agents.config.roster import Roster
 from peerfuse.agents.protocol.link import BEATS_PER_TIMEOUT, Link, swarm_tag
 from peerfuse.agents.protocol.messages import Answer, Ask, Problem, decode, encode
-from peerfuse.agents.protocol.wire import WireError
+from peerfuse.fusion.runtime.packing import WireError
 
 STAGGER = 0.2  # wait this long for an agent's hello before dialling more
 OTHER_SIDE = 1.0  # after a refusal for want of quorum, look this long for agents that it couldn't reach

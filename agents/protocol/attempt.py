@@ -6,8 +6,8 @@ from typing import Any
 
 from peerfuse._types import Array
 from peerfuse.agents.protocol.messages import Addressed, Letter, Start, Term
-from peerfuse.agents.protocol.wire import WireError
 from peerfuse.fusion.runtime import masks
+from peerfuse.fusion.runtime.packing import WireError
 from peerfuse.fusion.runtime.steps import Compute, Method, Query, Receive, Seat, Send, Step, Sum, Total
 from peerfuse.topology.summation import TreeSum
 from peerfuse.topology.tree import Tree

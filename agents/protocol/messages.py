@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from peerfuse.agents.config.roster import MAX_SECONDS
-from peerfuse.agents.protocol.wire import WireError, pack, unpack
 from peerfuse.errors import InputError, NoQuorum, OutOfTime, PeerfuseError, one_line
+from peerfuse.fusion.runtime.packing import WireError, pack, unpack
 from peerfuse.topology.membership import Record
 from peerfuse.topology.summation import Schedule
 

@@ -42,10 +42,10 @@ from peerfuse.agents.protocol.messages import (
     encode,
 )
 from peerfuse.agents.protocol.opener import Opener
-from peerfuse.agents.protocol.wire import WireError
 from peerfuse.errors import InputError, PeerfuseError
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.site import LoadedSite
+from peerfuse.fusion.runtime.packing import WireError
 
 log = logging.getLogger("peerfuse")
 MAX_ATTEMPTS = 256

@@ -12,8 +12,8 @@ from peerfuse.agents.protocol.admission import Plan
 from peerfuse.agents.protocol.attempt import Attempt
 from peerfuse.agents.protocol.mesh import Mesh
 from peerfuse.agents.protocol.messages import Abort, Answer, Ask, AttemptId, Problem, Start
-from peerfuse.agents.protocol.wire import pack
 from peerfuse.fusion.jobs import JOBS
+from peerfuse.fusion.runtime.packing import pack
 from peerfuse.topology.tree import spanning_tree
 
 log = logging.getLogger("peerfuse")

@@ -14,12 +14,13 @@ from peerfuse.fusion.distill import fitting as regression
 from peerfuse.fusion.distill.examples import MAX_ROWS, ROWS_PER_FEATURE, prepare
 from peerfuse.fusion.distill.fitting import Examples
 from peerfuse.fusion.distill.surrogate import Encoder, Kind, Surrogate, limited, spread_features
+from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.formats.model_file import ModelInfo, Stored
-from peerfuse.fusion.predict.casting import borrow_spread, call_roll, cast
+from peerfuse.fusion.predict.casting import cast
 from peerfuse.fusion.predict.predict import MAX_CELLS, MAX_ITERATIONS, choose_rule
+from peerfuse.fusion.predict.roll import borrow_spread, call_roll
 from peerfuse.fusion.rules import rule as rules
 from peerfuse.fusion.runtime.steps import Method, Seat, add_up, compute, gather
-from peerfuse.fusion.survey.facts import Facts
 from peerfuse.tables.rows import Rows
 
 Solver = Literal["auto", "colbi"]

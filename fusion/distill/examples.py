@@ -9,12 +9,12 @@ from peerfuse.errors import InputError
 from peerfuse.experts.site_data import Labelled
 from peerfuse.fusion.distill.fitting import Examples
 from peerfuse.fusion.distill.surrogate import TEXT_WIDTH, Encoder
+from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.predict.casting import cast
 from peerfuse.fusion.predict.predict import PredictOptions, predict
 from peerfuse.fusion.rules import rule as rules
 from peerfuse.fusion.rules.ballot import Ballot
 from peerfuse.fusion.runtime.steps import MASKED_QUORUM, Method, Seat, add_up, decide, gather
-from peerfuse.fusion.survey.facts import Facts
 from peerfuse.tables.rows import Rows
 
 ROWS_PER_FEATURE = 3  # with fewer, ΦᵀΦ gives rows away

@@ -11,9 +11,9 @@ from pydantic import Field, ValidationError
 from peerfuse._files import write_whole
 from peerfuse._types import Array, Frozen
 from peerfuse.errors import InputError
+from peerfuse.fusion.facts import Facts, Task
 from peerfuse.fusion.rules import rule as rules
 from peerfuse.fusion.rules.ballot import Ballot
-from peerfuse.fusion.survey.facts import Facts, Task
 
 FIT_SHARE = 0.4
 MIN_ROWS, MAX_FIT_ROWS, MAX_SCORES = 30, 4000, 5000

@@ -7,10 +7,10 @@ import numpy as np
 from peerfuse._types import Frozen
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.fusion.evaluate.losses import gain, losses
+from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.formats.model_file import Stored
 from peerfuse.fusion.portable import predictor
 from peerfuse.fusion.runtime.steps import Method, Seat, compute, gather, query
-from peerfuse.fusion.survey.facts import Facts
 
 SCORED_ROWS = 20_000
 

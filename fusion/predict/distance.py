@@ -5,7 +5,7 @@ import pandas as pd
 
 from peerfuse._types import Array
 from peerfuse.experts.site import LoadedSite
-from peerfuse.fusion.survey.facts import Facts
+from peerfuse.fusion.facts import Facts
 from peerfuse.tables.rows import Rows
 
 NEIGHBOURS = 3

@@ -8,16 +8,17 @@ from pydantic import Field
 
 from peerfuse._types import Array, Frozen
 from peerfuse.errors import InputError
-from peerfuse.fusion.predict.casting import Roll, borrow_spread, call_roll, cast
+from peerfuse.fusion.facts import Facts
+from peerfuse.fusion.predict.casting import cast
 from peerfuse.fusion.predict.cigar import cigar
 from peerfuse.fusion.predict.densities import Recount, search
+from peerfuse.fusion.predict.roll import Roll, borrow_spread, call_roll
 from peerfuse.fusion.rules import rule as rules
 from peerfuse.fusion.rules.ballot import Ballot
 from peerfuse.fusion.rules.robust import robust
 from peerfuse.fusion.rules.rule import Fused, Rule, Weighting
 from peerfuse.fusion.runtime import masks
 from peerfuse.fusion.runtime.steps import Method, Seat, Sum, Total, compute, gather
-from peerfuse.fusion.survey.facts import Facts
 from peerfuse.tables.rows import Rows
 
 Solver = Literal["auto", "cigar"]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.fusion.survey.facts import Facts
+from peerfuse.fusion.facts import Facts
 
 
 @dataclass

@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from peerfuse._types import Array
+from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.rules import rule as rules
 from peerfuse.fusion.rules.ballot import Ballot
-from peerfuse.fusion.survey.facts import Facts
 
 SUREST = 3.0  # no site counts as more than this many times as sure as the median site
 OVERCLAIM = 10.0  # a site that claims this much counts as no surer, and no nearer, than the median site

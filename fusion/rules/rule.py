@@ -16,8 +16,8 @@ import numpy as np
 from pydantic import Field
 
 from peerfuse._types import Array, Frozen
+from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.rules.ballot import Ballot
-from peerfuse.fusion.survey.facts import Facts
 
 Rule = Literal["auto", "poe", "gpoe", "mean", "support", "robust"]
 REGRESSION_EXPONENT = 4.0

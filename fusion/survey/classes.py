@@ -3,7 +3,7 @@
 import numpy as np
 
 from peerfuse.errors import InputError
-from peerfuse.fusion.survey.facts import Profile
+from peerfuse.fusion.survey.profile import Profile
 from peerfuse.tables.names import loosely
 
 

@@ -6,33 +6,14 @@ import numpy as np
 
 from peerfuse._types import Array, Frozen
 from peerfuse.experts.site import LoadedSite
+from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.runtime.steps import MASKED_QUORUM, Method, Seat, add_up, compute, gather
 from peerfuse.fusion.survey.classes import match_classes
-from peerfuse.fusion.survey.facts import Facts, Profile
+from peerfuse.fusion.survey.profile import Profile, profile
 
 
 class SurveyOptions(Frozen):
     classes: tuple[str, ...] | None = None  # as the swarm file lists them
-
-
-def profile(site: LoadedSite) -> Profile:
-    expert, classes = site.expert, site.expert.classes
-    if expert.kind == "untrained" and site.train and site.train.y is not None and site.train.y.dtype.kind == "U":
-        classes = tuple(np.unique(site.train.y).tolist())
-    return Profile(
-        kind=expert.kind,
-        columns=expert.inputs.columns,
-        width=expert.inputs.width,
-        texts=tuple(expert.inputs.categories or ()),
-        classes=tuple(dict.fromkeys(classes)),
-        text_labels=any(isinstance(name, str) for name in getattr(expert.model, "classes_", ())),
-        has_train=site.train is not None,
-        knows_spread=expert.kind != "point" or site.error is not None,
-        allow=tuple(sorted(site.allow)),
-        rows_per_minute=site.rows_per_minute,
-        fingerprint=site.fingerprint,
-        warnings=site.warnings,
-    )
 
 
 def survey(me: Seat, job: SurveyOptions) -> Method[dict[str, Any]]:

@@ -10,9 +10,9 @@ from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.sandbox import GraphOverran, Sandbox
 from peerfuse.experts.site_data import Labelled
 from peerfuse.experts.trainable import run_layers
+from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.formats.model_file import Stored
 from peerfuse.fusion.rules.rule import Fused
-from peerfuse.fusion.survey.facts import Facts
 from peerfuse.tables.rows import Rows
 
 

@@ -4,39 +4,28 @@ A job is one stage: some laps of the ring, or one iteration of fusion. The asker
 as a checkpoint, so the model is never lost with a site.
 """
 
-import hashlib
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from pydantic import Field
 
 from peerfuse._types import Array, Frozen
-from peerfuse.errors import InputError, one_line
+from peerfuse.errors import InputError
 from peerfuse.experts.adapters.pytorch import TorchModel
 from peerfuse.experts.expert import ModelFailure
-from peerfuse.experts.site_data import Labelled
-from peerfuse.experts.trainable import OPTIMISER, State, Trainable, trainable
+from peerfuse.experts.trainable import State, trainable
+from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.runtime.steps import Method, Receive, Seat, Send, compute, gather, query
-from peerfuse.fusion.survey.facts import Facts
+from peerfuse.fusion.train.learner import Learner
 from peerfuse.fusion.train.model import Scaling
+from peerfuse.fusion.train.parameters import combine, least_squares_weights, signature
+from peerfuse.fusion.train.recipe import Recipe
 
-Scheme = Literal["ring", "weighted", "average"]
 LAPS = 40  # in one stage
 VALIDATION_ROWS = 5000
 # Mixing updates that point different ways shortens the step, so the server also tries it this much longer.
 STRETCHES = (0.0, 0.5, 1.0)
-
-
-class Recipe(Frozen):
-    scheme: Scheme
-    epochs: int = Field(default=1, ge=1, le=10_000)
-    iterations: int = Field(default=9, ge=1, le=100_000)
-    batch_size: int = Field(default=32, ge=1, le=1_000_000)
-    learning_rate: float = Field(default=0.002, gt=0, le=10)
-    server: str | None = None
-    seed: int = Field(default=0, ge=0, lt=2**32)
 
 
 class TrainOptions(Frozen):
@@ -46,93 +35,6 @@ class TrainOptions(Frozen):
     done: dict[str, int] = Field(default_factory=dict)  # batches that each site has given to the ring
     iteration: int = Field(default=0, ge=0)
     finish: bool = False
-
-
-def training_times(
-    sites: int, batches: int, batch_mb: float, model_mb: float, mb_per_second: float, batch_seconds: float
-) -> dict[str, float]:
-    """§4's three formulas, in seconds: moving the data to one place, the ring, and a fusion server."""
-    return {
-        "central": batches * batch_mb / mb_per_second + sites * batches * batch_seconds,
-        "ring": batches * sites * model_mb / mb_per_second + sites * batches * batch_seconds,
-        "server": batches * model_mb / mb_per_second + batches * batch_seconds,
-    }
-
-
-def least_squares_weights(outputs: Array, truth: Array) -> Array:
-    """The weights that bring the models' outputs nearest to the labels. They scale parameters, so they are
-    kept non-negative and adding up to one."""
-    from scipy.optimize import nnls
-
-    misses = (outputs - truth).reshape(len(outputs), -1).T
-    # With weights that add up to one the misses mix as the outputs do. Any soft pull on the sum then gives
-    # the constrained optimum, times a factor.
-    weights = nnls(
-        np.vstack([misses / (np.linalg.norm(misses) or 1), np.ones(len(outputs))]),
-        np.eye(1, len(misses) + 1, len(misses))[0],
-    )[0]
-    return np.asarray(weights / weights.sum())
-
-
-def combine(states: list[State], weights: Array) -> State:
-    """Counters are not averaged: they come from the model with the most weight."""
-    top = states[int(weights.argmax())]
-    return {
-        name: np.tensordot(weights, [state[name] for state in states], 1).astype(like.dtype)
-        if like.dtype.kind == "f"
-        else like
-        for name, like in top.items()
-    }
-
-
-def signature(state: State) -> str:
-    return hashlib.sha256(str(sorted((name, a.shape, a.dtype.str) for name, a in state.items())).encode()).hexdigest()[
-        :16
-    ]
-
-
-def check_state(state: State) -> State:
-    if not all(np.isfinite(array).all() for array in state.values()):
-        raise ModelFailure("training gave NaN parameters")
-    if not any(array.any() for name, array in state.items() if not name.startswith(OPTIMISER)):
-        raise ModelFailure("training gave all-zero parameters")
-    return state
-
-
-@dataclass
-class Learner:
-    """One site's copy of the model, and its rows in the order that the seed gives."""
-
-    model: Trainable
-    scaling: Scaling
-    data: Labelled
-    recipe: Recipe
-
-    @property
-    def batches(self) -> int:
-        return self.recipe.epochs * self._each_epoch
-
-    @property
-    def _each_epoch(self) -> int:
-        return -(-len(self.data.rows) // self.recipe.batch_size)
-
-    def learn(self, state: State, first: int, last: int) -> State:
-        size, orders = self.recipe.batch_size, dict[int, Array]()
-        try:
-            self.model.load(state)
-            for epoch, batch in (divmod(number, self._each_epoch) for number in range(first, last)):
-                if epoch not in orders:
-                    orders = {epoch: np.random.default_rng([self.recipe.seed, epoch]).permutation(len(self.data.rows))}
-                x, y = self.scaling.pairs(self.data.take(orders[epoch][batch * size : (batch + 1) * size]))
-                if len(x):
-                    self.model.step(x, y)
-        except Exception as error:
-            raise ModelFailure(f"training raised {one_line(error)}") from None
-        return check_state(self.model.state())
-
-    def outputs(self, state: State, x: Array) -> Array:
-        self.model.load(state)
-        return self.model.outputs(x)
 
 
 def train(me: Seat, facts: Facts, job: TrainOptions) -> Method[dict[str, Any]]:

@@ -14,12 +14,12 @@ from peerfuse.agents.protocol.faulty_model import with_faulty_model
 from peerfuse.client.result import Result
 from peerfuse.client.swarm import Swarm
 from peerfuse.experts.site import load_site
+from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.predict.predict import PredictOptions, predict
 from peerfuse.fusion.rules import rule as rules
 from peerfuse.fusion.rules.ballot import Ballot
 from peerfuse.fusion.runtime.in_memory import run_together
 from peerfuse.fusion.runtime.steps import Seat
-from peerfuse.fusion.survey.facts import Facts
 from peerfuse.fusion.survey.survey import SurveyOptions, survey
 from peerfuse.launcher.local.swarm import read_sites
 from peerfuse.tables.rows import Rows

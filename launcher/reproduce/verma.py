@@ -14,9 +14,9 @@ from matplotlib.figure import Figure
 from peerfuse._types import Array
 from peerfuse.experiments.data import images
 from peerfuse.experiments.verma.images import BATCH, Images
+from peerfuse.experiments.verma.times import training_times
 from peerfuse.experts.site import Site
 from peerfuse.fusion.formats.model_file import Stored
-from peerfuse.fusion.train.train import training_times
 from peerfuse.launcher.console import say
 from peerfuse.launcher.local.swarm import LocalSwarm
 from peerfuse.launcher.report.figures import new_figure

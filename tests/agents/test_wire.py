@@ -15,8 +15,9 @@ from test_simulation import overhear, started, voters
 
 from peerfuse import InputError
 from peerfuse.agents.config.keys import KeyPair, key_bytes
-from peerfuse.agents.protocol import link, messages, wire
+from peerfuse.agents.protocol import link, messages
 from peerfuse.fusion.runtime import masks
+from peerfuse.fusion.runtime import packing as wire
 
 PLAIN = st.recursive(
     st.none()

@@ -8,23 +8,6 @@ from peerfuse._types import Frozen
 Task = Literal["regression", "classification"]
 
 
-class Profile(Frozen):
-    """What a site tells the others about itself."""
-
-    kind: str
-    columns: tuple[str, ...] | None
-    width: int | None
-    texts: tuple[str, ...]
-    classes: tuple[str, ...]
-    text_labels: bool
-    has_train: bool
-    knows_spread: bool
-    allow: tuple[str, ...]
-    rows_per_minute: int | None
-    fingerprint: str
-    warnings: tuple[str, ...]
-
-
 class Facts(Frozen):
     task: Task
     classes: tuple[str, ...] = ()

@@ -12,7 +12,6 @@ import numpy as np
 from peerfuse.errors import InputError
 from peerfuse.tables.rows import Rows
 
-PROTOCOL_VERSION = 1
 MAX_MESSAGE = 256 << 20
 MAX_HEAD = 8 << 20  # all that is not an array
 MAX_NESTING = 16

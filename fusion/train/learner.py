@@ -1,0 +1,50 @@
+"""One site's copy of the model that is being trained."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from peerfuse._types import Array
+from peerfuse.errors import one_line
+from peerfuse.experts.expert import ModelFailure
+from peerfuse.experts.site_data import Labelled
+from peerfuse.experts.trainable import State, Trainable
+from peerfuse.fusion.train.model import Scaling
+from peerfuse.fusion.train.parameters import check_state
+from peerfuse.fusion.train.recipe import Recipe
+
+
+@dataclass
+class Learner:
+    """One site's copy of the model, and its rows in the order that the seed gives."""
+
+    model: Trainable
+    scaling: Scaling
+    data: Labelled
+    recipe: Recipe
+
+    @property
+    def batches(self) -> int:
+        return self.recipe.epochs * self._each_epoch
+
+    @property
+    def _each_epoch(self) -> int:
+        return -(-len(self.data.rows) // self.recipe.batch_size)
+
+    def learn(self, state: State, first: int, last: int) -> State:
+        size, orders = self.recipe.batch_size, dict[int, Array]()
+        try:
+            self.model.load(state)
+            for epoch, batch in (divmod(number, self._each_epoch) for number in range(first, last)):
+                if epoch not in orders:
+                    orders = {epoch: np.random.default_rng([self.recipe.seed, epoch]).permutation(len(self.data.rows))}
+                x, y = self.scaling.pairs(self.data.take(orders[epoch][batch * size : (batch + 1) * size]))
+                if len(x):
+                    self.model.step(x, y)
+        except Exception as error:
+            raise ModelFailure(f"training raised {one_line(error)}") from None
+        return check_state(self.model.state())
+
+    def outputs(self, state: State, x: Array) -> Array:
+        self.model.load(state)
+        return self.model.outputs(x)
