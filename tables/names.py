@@ -24,6 +24,11 @@ def loosely(name: str) -> str:
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", unicodedata.normalize("NFKC", name).strip()).casefold()
 
 
+def column_key(name: str) -> str:
+    """What all spellings of one column's name share. LightGBM writes `mass (kg)` as `mass_(kg)`."""
+    return loosely(name).replace("_", " ")
+
+
 def match_names(wanted: Iterable[str], given: Sequence[str]) -> dict[str, str]:
     """For each wanted name, the given one that is the same, or else the only one that is loosely the same."""
     exact, wanted = set(given), list(wanted)
@@ -31,8 +36,8 @@ def match_names(wanted: Iterable[str], given: Sequence[str]) -> dict[str, str]:
         return {name: name for name in wanted}
     loose: dict[str, list[str]] = {}
     for name in given:
-        loose.setdefault(loosely(name), []).append(name)
-    found = {name: [name] if name in exact else loose.get(loosely(name), []) for name in wanted}
+        loose.setdefault(column_key(name), []).append(name)
+    found = {name: [name] if name in exact else loose.get(column_key(name), []) for name in wanted}
     return {name: matches[0] for name, matches in found.items() if len(matches) == 1}
 
 

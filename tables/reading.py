@@ -16,27 +16,23 @@ import pandas as pd
 
 from peerfuse.errors import InputError, one_line, warn
 from peerfuse.tables.names import label, loosely, match_names
-from peerfuse.tables.rows import MAX_COLUMNS
+from peerfuse.tables.spelling import BLANKS, COMMA_NUMBER, POINT_NUMBER, DecimalMark, tidy_numbers, to_floats
 
+MAX_COLUMNS = 10_000
 MAX_BYTES = 4 << 30  # of a file, or of a workbook once unpacked
 HEAD_ROWS = 60  # the separator and the header are looked for in these
-BLANKS = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>"}
-# These mean "missing" among numbers. In a text column they may be a category that a model was trained on.
-NUMERIC_BLANKS = {blank.lower() for blank in BLANKS} | {"?", "-", "--", "\N{EM DASH}", "\N{EN DASH}", "."}
 TOTALS = {"total", "totals", "grand total"}
-POINT_NUMBER = r"[+-]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|[+-]?inf"
-COMMA_NUMBER = r"[+-]?(?:(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d*)?|,\d+)(?:e[+-]?\d+)?"
-GROUPING = "[ '\N{RIGHT SINGLE QUOTATION MARK}]"
 
 
 @dataclass(frozen=True)
 class Table:
-    """`frame` has numbers as numbers. `cells` has every value as the file spelled it."""
+    """`cells` has every value as the file spelled it. `frame` has what they look like, such as numbers or gaps."""
 
     source: str
     frame: pd.DataFrame
     cells: pd.DataFrame
     spare: tuple[str, ...] = ()  # columns that are no inputs, such as an id
+    mark: DecimalMark | None = None  # None if the file has types of its own, as Parquet does
 
     def column(self, name: str) -> str:
         """The file's spelling of a column that must be there."""
@@ -66,7 +62,8 @@ def read_table(path: str | Path) -> Table:
         raise
     except (ValueError, KeyError, csv.Error, zipfile.BadZipFile) as error:
         raise InputError(f"{source} can't be read as a table ({one_line(error)}); save it again") from None
-    return Table(source, _typed(cells, source), cells)
+    frame, mark = _typed(cells, source)
+    return Table(source, frame, cells, mark=mark)
 
 
 def _workbook(data: bytes, source: str) -> pd.DataFrame:
@@ -142,7 +139,7 @@ def _below_header(cells: pd.DataFrame, source: str) -> pd.DataFrame:
     return cells.iloc[keep, used].set_axis(names, axis=1).reset_index(drop=True)
 
 
-def _typed(cells: pd.DataFrame, source: str) -> pd.DataFrame:
+def _typed(cells: pd.DataFrame, source: str) -> tuple[pd.DataFrame, DecimalMark]:
     """Turn the columns that hold numbers into numbers. One decimal mark holds for the whole file."""
     columns: dict[str, Any] = {}
     spelled: dict[str, pd.Series] = {}
@@ -155,10 +152,7 @@ def _typed(cells: pd.DataFrame, source: str) -> pd.DataFrame:
                 continue
             except (ValueError, TypeError):
                 pass
-        tidy = column.str.normalize("NFKC").str.strip().str.lower().str.replace("\N{MINUS SIGN}", "-")
-        tidy = tidy.str.replace(r"^\(([\d.,]+)\)$", r"-\1", regex=True)  # as accountants write a loss
-        tidy = tidy.str.replace(r"^(\d+[.,][\d.,]+)-$", r"-\1", regex=True)
-        tidy = tidy.str.replace(rf"(\d){GROUPING}(\d{{3}})", r"\1\2", regex=True).mask(tidy.isin(NUMERIC_BLANKS))
+        tidy = tidy_numbers(column)
         given = tidy.dropna()
         numeric = given.str.fullmatch(POINT_NUMBER) | given.str.fullmatch(COMMA_NUMBER)
         if numeric.all() and not given.str.fullmatch(r"0\d+").any():  # a leading zero marks a code
@@ -170,12 +164,11 @@ def _typed(cells: pd.DataFrame, source: str) -> pd.DataFrame:
     fractions = any(isinstance(v, np.ndarray) and (np.nan_to_num(v, posinf=0) % 1).any() for v in columns.values())
     mark = _decimal_mark(spelled, fractions, source)
     for name, tidy in spelled.items():
-        plain = tidy.str.replace("." if mark == "," else ",", "").str.replace(",", ".")
-        columns[name] = plain.astype(object).astype(float)
-    return pd.DataFrame({name: columns[name] for name in cells})
+        columns[name] = to_floats(tidy, mark)
+    return pd.DataFrame({name: columns[name] for name in cells}), mark
 
 
-def _decimal_mark(spelled: dict[str, pd.Series], point_seen: bool, source: str) -> str:
+def _decimal_mark(spelled: dict[str, pd.Series], point_seen: bool, source: str) -> DecimalMark:
     values = pd.concat([pd.Series([], dtype=str), *spelled.values()]).dropna()
     as_point, as_comma = values.str.fullmatch(POINT_NUMBER), values.str.fullmatch(COMMA_NUMBER)
     point_seen = point_seen or not as_comma.all()
@@ -191,4 +184,4 @@ def _decimal_mark(spelled: dict[str, pd.Series], point_seen: bool, source: str) 
             f"{source}: the comma in {unclear.iloc[0]!r} could mark decimals or thousands; "
             "save the numbers with a decimal point and no thousands separator"
         )
-    return "."
+    return "." if point_seen else "?"

@@ -1,0 +1,74 @@
+"""Numbers, times and gaps, as people spell them in a cell."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from peerfuse._types import Array
+
+DecimalMark = Literal[".", ",", "?"]  # "?" where a file doesn't show which it uses
+
+BLANKS = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>"}
+# These mean "missing" among numbers. In a text column they may be a category that a model was trained on.
+NUMERIC_BLANKS = {blank.lower() for blank in BLANKS} | {"?", "-", "--", "\N{EM DASH}", "\N{EN DASH}", "."}
+POINT_NUMBER = r"[+-]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|[+-]?inf"
+COMMA_NUMBER = r"[+-]?(?:(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d*)?|,\d+)(?:e[+-]?\d+)?"
+GROUPING = "[ '\N{RIGHT SINGLE QUOTATION MARK}]"
+TRUTH = {"true": 1.0, "false": 0.0}
+
+YEAR_FIRST = re.compile(r"\d{4}([-/.]\d\d?[-/.]\d\d?|\d{4})(?!\d)")
+YEAR_LAST = re.compile(r"(\d\d?[-/. ]+(\d\d?|[a-z]{3,9})|[a-z]{3,9}\.? \d\d?)[-/., ]+\d{4}(?!\d)", re.IGNORECASE)
+
+
+def tidy_numbers(cells: pd.Series) -> pd.Series:
+    """Cells in the form that POINT_NUMBER and COMMA_NUMBER describe, if they are numbers; NaN for a gap."""
+    tidy = cells.str.normalize("NFKC").str.strip().str.lower().str.replace("\N{MINUS SIGN}", "-")
+    gaps = tidy.isin(NUMERIC_BLANKS)
+    tidy = tidy.str.replace(r"^\(([\d.,]+)\)$", r"-\1", regex=True)  # as accountants write a loss
+    tidy = tidy.str.replace(r"^(\d+[.,][\d.,]+)-$", r"-\1", regex=True)
+    return tidy.str.replace(rf"(\d){GROUPING}(\d{{3}})", r"\1\2", regex=True).mask(gaps)
+
+
+def to_floats(tidy: pd.Series, mark: DecimalMark) -> Array:
+    plain = tidy.str.replace("." if mark == "," else ",", "").str.replace(",", ".")
+    return np.asarray(plain.astype(object).astype(float))
+
+
+def read_numbers(words: Sequence[str], mark: DecimalMark) -> tuple[Array, Array]:
+    """The number that each word spells or else NaN, and which words spell neither a number nor a gap."""
+    tidy = tidy_numbers(pd.Series(words, dtype=object).astype(str))
+    as_point = tidy.str.fullmatch(POINT_NUMBER, na=False)
+    as_comma = tidy.str.fullmatch(COMMA_NUMBER, na=False)
+
+    if mark == "?" and (as_comma & ~as_point).sum() > (as_point & ~as_comma).sum():
+        mark = ","
+    elif mark == "?" and not (as_point & ~as_comma).any():
+        as_point &= ~tidy.str.contains(",", na=False)  # "1,234" could be either
+
+    numbers = to_floats(tidy.where(as_comma if mark == "," else as_point, "nan"), mark)
+    numbers = np.where(tidy.isin(TRUTH), tidy == "true", numbers)
+    return numbers, np.isnan(numbers) & tidy.notna().to_numpy()
+
+
+def read_time(word: str) -> Any:
+    """A Timestamp, or NaT if the word is no date, or if its day could be its month."""
+    word = word.strip()
+    try:
+        if YEAR_FIRST.match(word):
+            return pd.Timestamp(word)
+        if YEAR_LAST.match(word):
+            with warnings.catch_warnings(action="ignore"):
+                one, other = (pd.to_datetime(word, dayfirst=first) for first in (True, False))
+            return one if one == other else pd.NaT
+    except (ValueError, OverflowError):
+        pass
+    return pd.NaT
+
+
+def looks_like_a_date(word: str) -> bool:
+    word = word.strip()
+    return bool(YEAR_FIRST.match(word) or YEAR_LAST.match(word)) and not word.isdigit()
