@@ -2,5 +2,6 @@
 
 import os
 
-# onnxruntime reads this when it is imported, and a user's model may import it before we do.
+# These libraries call home unless told not to before they are imported, and a user's model may import them first.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"

@@ -1,36 +1,25 @@
 """A black box behind one protocol: rows in, a checked vote out."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError, one_line
-from peerfuse.experts.inputs import Inputs
+from peerfuse.experts.inputs import Form, Inputs
+from peerfuse.experts.judging import Reading, vote_despite
+from peerfuse.experts.vote import ModelFailure, Vote
 from peerfuse.tables.names import label
 from peerfuse.tables.rows import Rows
+
+__all__ = ["ROUNDING", "Expert", "Kind", "ModelFailure", "Vote"]
 
 Kind = Literal["gaussian", "point", "density", "classifier", "untrained"]
 MAX_RETRIES = 400  # calls spent, for each batch, on finding the rows that a model refuses
 ROUNDING = 1e-4  # how far below zero a probability may lie: in float32, a sure forest's 1 - p comes out negative
-
-
-class ModelFailure(Exception):
-    """The model gives no vote on this batch. The message is the reason that the asker sees."""
-
-
-@dataclass(frozen=True)
-class Vote:
-    """`values` has a row for each row asked, and is zero where `ok` is false, for the reason `why`.
-
-    Its columns are a probability for each class, or else mean and std. A std of NaN is not known.
-    """
-
-    values: Array
-    ok: Array
-    why: str = ""
 
 
 @dataclass(frozen=True)
@@ -44,43 +33,74 @@ class Expert:
 
     def vote(self, asked: Rows) -> Vote:
         """A row that the model can't take loses only itself. A model that takes none raises ModelFailure."""
+        if self.kind == "untrained":
+            raise ModelFailure("it has no model" if self.model is None else "the model has not been fitted")
+        if not (asked.texts or asked.mark or self.inputs.unlisted):
+            return self.vote_as_read(asked)
+
         try:
-            rows, unreadable = self.inputs.tidy(asked)
+            asked = self.inputs.selected(asked)
         except InputError as error:
             raise ModelFailure(str(error)) from None
+        return vote_despite(*self.inputs.doubts(asked), self.vote_as_read, asked)
+
+    def vote_as_read(self, asked: Rows, reading: Reading | None = None) -> Vote:
+        """With no thought for what else an open column could mean. `reading` gives types to some of them."""
+        if reading:
+            return self.retyped(reading).vote_as_read(asked)
+        try:
+            rows, unreadable = self.inputs.tidy(asked)
+        except ValueError as error:
+            raise ModelFailure(str(error)) from None
+        if unreadable is None:
+            return self._vote(rows)
+
+        vote = Vote(np.zeros((len(rows), len(self.classes) or 2)), np.zeros(len(rows), bool), unreadable.why)
+        if len(readable := np.flatnonzero(~unreadable.rows)):
+            some = self._vote(rows.take(readable))
+            vote.values[readable], vote.ok[readable] = some.values, some.ok
+        return vote
+
+    def retyped(self, types: Reading) -> "Expert":
+        return replace(self, inputs=self.inputs.retyped(types))
+
+    def _vote(self, rows: Rows) -> Vote:
         try:
             values, why = self.answer(rows), ""
         except ModelFailure as failure:
             values, why = self._answer_some(rows, failure), str(failure)
-        if self.kind == "gaussian" and unreadable is None and _all_sound(values):
+        if self.kind == "gaussian" and _all_sound(values):
             return Vote(values, np.ones(len(values), bool))
-        unreadable = np.zeros(len(rows), bool) if unreadable is None else unreadable
-        ok = self._valid(values) & ~unreadable
+
+        ok = self._valid(values)
         if ok.all():
             return Vote(values, ok)
-        if unreadable.any():
-            why = "a row has text where the model takes a number"
-        elif not why:
+        if not why:
             positive = self.kind != "gaussian" or not (values[:, 1] <= 0).any()
             why = "the model returned " + ("NaN or an impossible value" if positive else "a zero or negative spread")
-        if not ok.any() and not unreadable.all() and not self._healthy(rows):
+        if not ok.any() and not self._healthy(rows):
             raise ModelFailure(why)
         return Vote(np.where(ok[:, None], values, 0.0), ok, why)
 
     def answer(self, rows: Rows) -> Array:
         """One call of the model on tidy rows, with the shape checked."""
+        if len(rows) == 1 == len(rows.names) and rows.texts and len(self.inputs.forms) > 1:
+            # A model of texts that is handed a table answers once, about the column's name. Two rows show that.
+            return self.answer(rows.take(np.zeros(2, int)))[:1]
+        return self._in_some_form(self._answer, rows)
+
+    def _answer(self, rows: Rows, form: Form) -> Array:
         count = len(rows)
-        if self.kind == "untrained":
-            raise ModelFailure("the model has not been fitted")
         if self.kind == "classifier":
             if hasattr(self.model, "predict_proba"):
-                proba = _shaped(self._call("predict_proba", rows), (count, len(self.classes)))
+                proba = _shaped(self._call("predict_proba", rows, form), (count, len(self.classes)))
                 return np.where((proba < 0) & (proba > -ROUNDING), 0.0, proba)
-            said = np.array([label(value) for value in np.ravel(self._call("predict", rows))])
+            said = np.array([label(value) for value in np.ravel(self._call("predict", rows, form))])
             return _shaped(said[:, None] == [label(value) for value in self.model.classes_], (count, len(self.classes)))
+
         values = np.empty((2, count)).T  # each column in one piece
         if self.kind == "gaussian":
-            pair = self._call("predict", rows, return_std=True)
+            pair = self._call("predict", rows, form, return_std=True)
             if not isinstance(pair, (tuple, list)) or len(pair) != 2:
                 raise ModelFailure("predict(rows, return_std=True) returned the wrong shape: not (mean, std)")
             values[:, 0] = _shaped(pair[0], (count,))
@@ -88,27 +108,38 @@ class Expert:
             if not math.isnan(self.spread):
                 values[:, 1] *= self.spread
         elif hasattr(self.model, "predict"):
-            values[:, 0], values[:, 1] = _shaped(self._call("predict", rows), (count,)), self.spread
+            values[:, 0], values[:, 1] = _shaped(self._call("predict", rows, form), (count,)), self.spread
         else:
             values[:, 0], values[:, 1] = np.mean(self.model.y_range), np.nan
+
         if self.kind == "density":
-            values[np.isnan(self.log_density(rows, values[:, :1])[:, 0]), 0] = np.nan
+            at_start = self._log_density(rows, form, values[:, 0].copy())
+            values[np.isnan(at_start) | (at_start == np.inf), 0] = np.nan
         return values
 
     def log_density(self, rows: Rows, y: Array) -> Array:
         """At each row of `y`, for the matching tidy row. NaN marks an impossible answer; -inf is a fair one."""
-        many = Rows(rows.names, np.repeat(rows.values, y.shape[1], axis=0), rows.texts, rows.named)
-        values = _shaped(self._call("log_density", many, y.flatten()), (y.size,)).reshape(y.shape)
+        many = rows.take(np.repeat(np.arange(len(rows)), y.shape[1]))
+        values = self._in_some_form(self._log_density, many, y.flatten()).reshape(y.shape)
         return np.where(values == np.inf, np.nan, values)
 
-    def _call(self, method: str, rows: Rows, *args: Any, **options: Any) -> Any:
-        errors = []
-        for form in self.inputs.forms:
+    def _log_density(self, rows: Rows, form: Form, y: Array) -> Array:
+        return _shaped(self._call("log_density", rows, form, y), (len(y),))
+
+    def _in_some_form(self, ask: Callable[..., Array], rows: Rows, *args: Any) -> Array:
+        failures = []
+        for form in self.inputs.forms_for(rows):
             try:
-                return getattr(self.model, method)(self.inputs.shape(rows, form), *args, **options)
-            except (Exception, SystemExit) as error:
-                errors.append(error)
-        raise ModelFailure(f"the model raised {one_line(errors[0])}")
+                return ask(rows, form, *args)
+            except ModelFailure as failure:
+                failures.append(failure)
+        raise failures[0]
+
+    def _call(self, method: str, rows: Rows, form: Form, *args: Any, **options: Any) -> Any:
+        try:
+            return getattr(self.model, method)(self.inputs.present(rows, form), *args, **options)
+        except (Exception, SystemExit) as error:
+            raise ModelFailure(f"the model raised {one_line(error)}") from None
 
     def _valid(self, values: Array) -> Array:
         if self.kind == "classifier":
@@ -119,7 +150,7 @@ class Expert:
     def _healthy(self, rows: Rows) -> bool:
         """Whether the rows, and not the model, are to blame when it answers none of them."""
         if self.sample is None:
-            return not np.isfinite(rows.values).all(axis=1).any()
+            return bool(_gaps(rows).any(axis=1).all())
         try:
             return bool(self._valid(self.answer(self.sample)).any())
         except ModelFailure:
@@ -131,7 +162,7 @@ class Expert:
             raise failure
         values = np.full((len(rows), len(self.classes) or 2), np.nan)
         # Rows with the same gaps fare alike, so they are not worth halving.
-        marks = np.column_stack([~np.isfinite(rows.values), self.inputs.unfamiliar(rows)])
+        marks = np.column_stack([_gaps(rows), self.inputs.unfamiliar(rows)])
         _, group = np.unique(np.packbits(marks, axis=1), axis=0, return_inverse=True)
         pending = np.split(np.argsort(group.ravel(), kind="stable"), np.cumsum(np.bincount(group.ravel()))[:-1])
         if marks.any() and self._fill(values, rows, np.flatnonzero(~marks[:, -1])):
@@ -152,6 +183,12 @@ class Expert:
         return True
 
 
+def _gaps(rows: Rows) -> Array:
+    """For each row of a table, which cells are not finite. For each row of an array, whether any is not."""
+    gaps = ~np.isfinite(rows.values)
+    return np.asarray(gaps if rows.names else gaps.reshape(len(rows), -1).any(axis=1, keepdims=True))
+
+
 def _all_sound(values: Array) -> bool:
     """The usual case of `_valid` for a Gaussian, in two passes. NaN fails both comparisons."""
     return bool(len(values) and np.vdot(values.T, values.T) < 1e200 and np.minimum.reduce(values[:, 1]) > 1e-100)
@@ -163,5 +200,10 @@ def _shaped(answer: Any, shape: tuple[int, ...]) -> Array:
     except (TypeError, ValueError, RuntimeError):
         raise ModelFailure(f"the model returned {type(answer).__name__}, not an array of numbers") from None
     if values.shape not in (shape, (*shape, 1)):
+        if len(shape) == 1 and values.ndim == 2 and len(values) == shape[0]:
+            raise ModelFailure(
+                f"the model returned the wrong shape: {values.shape}. A swarm fuses one target, not several targets; "
+                "if these are probabilities, the model needs predict_proba and classes_"
+            )
         raise ModelFailure(f"the model returned the wrong shape: {values.shape}, not {shape}")
     return values.reshape(shape)

@@ -1,101 +1,220 @@
 """Turning an asker's rows into exactly what one model takes."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.tables.names import label, loosely
-from peerfuse.tables.rows import Rows
+from peerfuse.experts.doubts import Doubt, about_order, doubts
+from peerfuse.tables.column import EXACT, Column
+from peerfuse.tables.converting import Converted, convert, with_gaps
+from peerfuse.tables.names import label, match_names
+from peerfuse.tables.rows import Rows, positions
+from peerfuse.tables.types import LABEL, NUMBER, TEXT, ColumnType
 
-Form = Literal["frame", "categories", "typed", "array"]
+# What a model is handed.
+#   frame   a DataFrame with each column in its own type
+#   floats  the same, but with integers and booleans as floats
+#   plain   the same again, but with categories and times as strings
+#   texts   a list of strings
+#   array   a NumPy array
+Form = Literal["frame", "floats", "plain", "texts", "array"]
+FRAMES: tuple[Form, ...] = ("frame", "floats", "plain")
+ANY_FORM: tuple[Form, ...] = (*FRAMES, "texts", "array")
+NaValues = Sequence[Any] | Mapping[str, Sequence[Any]]
+
+
+class Unreadable(NamedTuple):
+    rows: Array  # true for each row with a cell that is not of its column's type
+    why: str
 
 
 @dataclass(frozen=True)
 class Inputs:
+    """A site's schema. A column that is not in `types` is open: it keeps the type that the asker gave it."""
+
     columns: tuple[str, ...] | None = None  # the swarm's names, in the model's order; None takes whatever comes
     own_names: tuple[str, ...] | None = None  # the model's names for the same columns
-    width: int | None = None
-    forms: tuple[Form, ...] = ("frame", "array")  # tried in turn, until a trial has found the one that works
-    categories: Mapping[str, Sequence[str]] | None = None  # the text columns, where the site's data shows them
-    na_values: Sequence[Any] | Mapping[str, Sequence[Any]] = field(default=())
-    types: Mapping[str, str] = field(default_factory=dict)  # the columns that the site has as int, bool or date
+    width: int | None = None  # of a table
+    shape: tuple[int, ...] | None = None  # of one row, for a model that takes arrays
+    forms: tuple[Form, ...] = ANY_FORM  # tried in turn, until a trial has found the one that works
+    types: Mapping[str, ColumnType] = field(default_factory=dict)  # by name, or else by position
+    na_values: NaValues = ()
+    opaque: bool = False  # whether it is a library's model with a step that may read an open column in any way
 
-    def tidy(self, rows: Rows) -> tuple[Rows, Array | None]:
-        """The model's columns, typed and spelled as the site has them, and which rows have text for a number."""
-        if self.columns is not None:
-            if absent := set(self.columns).difference(rows.names):
-                raise InputError(f"the rows have no column {min(absent)!r}")
-            rows = rows.select(self.columns)
-        elif self.width not in (None, len(rows.names)):
-            raise InputError(f"the model takes {self.width} columns, but the rows have {len(rows.names)}")
-        if not (rows.texts or self.categories or self.na_values):
+    @cached_property
+    def categories(self) -> dict[str, tuple[str, ...]]:
+        """The columns that hold words, each with the words that are known."""
+        return {name: tuple(map(label, kind.levels)) for name, kind in self.types.items() if kind.holds_words}
+
+    @cached_property
+    def measurable(self) -> tuple[str, ...]:
+        """The columns over which a distance means something: all but free text. An image has none."""
+        names = self.columns or positions(self.width or 0)
+        return tuple(name for name in names if self.types.get(name, NUMBER).kind != "text")
+
+    @cached_property
+    def unlisted(self) -> bool:
+        """Whether it has a category whose levels it doesn't know."""
+        return any(kind.kind == "category" and not kind.levels for kind in self.types.values())
+
+    @cached_property
+    def _takes_floats_as_they_are(self) -> bool:
+        return not self.na_values and all(kind == NUMBER for kind in self.types.values())
+
+    def retyped(self, types: Mapping[str, ColumnType]) -> "Inputs":
+        return replace(self, types={**self.types, **types})
+
+    def tidy(self, rows: Rows) -> tuple[Rows, Unreadable | None]:
+        """The model's columns, typed and spelled as the site has them, and the rows that can't be read so."""
+        rows = self.selected(rows)
+        if (self._takes_floats_as_they_are and not (rows.texts or rows.types or rows.mark)) or not rows.names:
             return rows, None
-        columns, unreadable = {}, np.zeros(len(rows), bool)
-        for name in rows.names:
-            blanks = self.na_values.get(name, ()) if isinstance(self.na_values, Mapping) else self.na_values
-            words = pd.Series(rows.words(name) if blanks or name in rows.texts else np.nan, range(len(rows)), object)
-            blank = words.isin([label(value) for value in blanks]).to_numpy()
-            if name in (rows.texts if self.categories is None else self.categories):
-                known = (self.categories or {}).get(name, ())
-                columns[name] = np.where(blank, np.nan, _respell(rows.words(name), known))
-            else:
-                columns[name] = np.where(blank, np.nan, rows.numbers(name))
-                unreadable |= np.isnan(columns[name]) & words.notna().to_numpy() & ~blank
-        tidied = Rows.of(pd.DataFrame(columns))
-        return Rows(tidied.names, tidied.values, tidied.texts, rows.named), unreadable
 
-    def shape(self, rows: Rows, form: Form) -> Any:
-        """A fresh copy, because a model may write to its input."""
-        if form == "array" or (self.columns is None and not rows.named):
-            return rows.frame().to_numpy() if rows.texts else rows.values.copy()
-        frame = rows.frame()
-        for name, known in (self.categories or {}).items():
-            if form == "categories":
-                frame[name] = pd.Categorical(frame[name].where(frame[name].isin(known)), known)
-            elif name not in rows.texts:  # every value is missing, which pandas takes for numbers
-                frame[name] = frame[name].astype(object)
-        for name, kind in self.types.items() if form == "typed" else ():
-            frame[name] = _as_type(frame[name], kind)
+        read = {name: self._read(column, kind) for name, column, kind in self.each_column(rows)}
+        tidied = Rows.of_columns({name: each.column for name, each in read.items()}, rows.named)
+        spoiled = {name: each for name, each in read.items() if each.unreadable is not None and each.unreadable.any()}
+        if not spoiled:
+            return tidied, None
+        name, first = next(iter(spoiled.items()))
+        unreadable = np.logical_or.reduce([np.asarray(each.unreadable) for each in spoiled.values()])
+        return tidied, Unreadable(unreadable, f"the column {name!r} {first.problem}")
+
+    def selected(self, rows: Rows) -> Rows:
+        """The model's columns, as they came."""
+        if not rows.names:
+            return self._selected_of_array(rows)
+        if self.columns is not None:
+            try:
+                return rows.select(self.columns)
+            except KeyError as absent:
+                raise InputError(f"the rows have no column {absent}") from None
+        width = self.width or (self.shape and math.prod(self.shape))
+        if width and width != len(rows.names):
+            takes = f"{width} columns" if self.width else f"arrays of the shape {self.shape}"
+            raise InputError(f"the model takes {takes}, but the rows have {len(rows.names)} columns")
+        return rows
+
+    def _selected_of_array(self, rows: Rows) -> Rows:
+        """A site that has a table of pixels takes an image as one row of it."""
+        shape = rows.values.shape[1:]
+        if self.shape and _long_axes(shape) != _long_axes(self.shape):
+            raise InputError(f"the model takes rows of the shape {self.shape}, but these have {shape}")
+        names = self.columns or positions(self.width or 0)
+        if not names:
+            return rows
+        if len(names) != math.prod(shape):
+            raise InputError(f"the model takes {len(names)} columns, but the rows have the shape {shape}")
+        return Rows(names, rows.values.reshape(len(rows), len(names)).astype(float), {}, self.columns is not None)
+
+    def each_column(self, rows: Rows) -> list[tuple[str, Column, ColumnType | None]]:
+        """Of selected rows: the name, the column with gaps for its `na_values`, and its type unless it is open."""
+        types, blanks = self._by_name(self.types, rows), self.na_values
+        by_name = self._by_name(blanks, rows) if isinstance(blanks, Mapping) else dict.fromkeys(rows.names, blanks)
+        columns = []
+        for name in rows.names:
+            column = with_gaps(rows.column(name), by_name[name]) if by_name.get(name) else rows.column(name)
+            columns.append((name, column, types.get(name)))
+        return columns
+
+    def _by_name(self, settings: Mapping[str, Any], rows: Rows) -> Mapping[str, Any]:
+        if self.columns is not None or not settings:
+            return settings
+        by_position = {name: settings[str(place)] for place, name in enumerate(rows.names) if str(place) in settings}
+        return by_position | {name: settings[key] for key, name in match_names(settings, rows.names).items()}
+
+    def _read(self, column: Column, kind: ColumnType | None) -> Converted:
+        if kind is not None:
+            return convert(column, kind)
+        if column.mark is None:
+            return Converted(column)
+        return convert(column, self.seeming_type(column))
+
+    def seeming_type(self, column: Column) -> ColumnType:
+        """Of an open column from a file. A black box gets whole numbers as floats, if floats can hold them."""
+        if column.texts is not None:
+            return (
+                NUMBER if self.na_values and not np.isnan(column.numbers()[~np.isnan(column.values)]).any() else LABEL
+            )
+        if column.kind == "integer" and not self.opaque and not (np.abs(column.values) >= EXACT).any():
+            return NUMBER
+        return column.type or NUMBER
+
+    def doubts(self, rows: Rows) -> tuple[list[Doubt], list[str]]:
+        """About selected rows: the other readings, and the open columns whose type is only what they look like."""
+        if not self.unlisted and self.types.keys() >= set(rows.names):
+            return [], []
+        columns = self.each_column(rows)
+        guessed = {name: column for name, column, kind in columns if kind is None and (column.mark or column.texts)}
+        found = doubts(guessed, thorough=self.opaque)
+        for name, column, kind in columns:
+            if kind and kind.kind == "category" and not kind.levels and column.kind != "category":
+                found += about_order(name, column)
+        return found, list(guessed)
+
+    def forms_for(self, rows: Rows) -> Sequence[Form]:
+        """Those of `forms` that suit these tidy rows, without any that would only repeat another."""
+        if len(self.forms) == 1:
+            return self.forms
+        kinds = {kind.kind for kind in rows.types.values()}
+        is_table = bool(rows.names) and (rows.named or self.columns is not None or "array" not in self.forms)
+        suits = {
+            "frame": is_table,
+            "floats": is_table and not kinds.isdisjoint(("integer", "boolean")),
+            "plain": is_table and not kinds.isdisjoint(("category", "datetime", "duration")),
+            "texts": len(rows.names) == 1 and bool(rows.texts) and (is_table or kinds == {TEXT.kind}),
+            "array": True,
+        }
+        return [form for form in self.forms if suits[form]] or self.forms[:1]
+
+    def present(self, rows: Rows, form: Form) -> Any:
+        """Tidy rows as the model takes them. It is a fresh copy, because a model may write to its input."""
+        if form == "array" or not rows.names:
+            array = _as_array(rows) if rows.texts or rows.types else rows.values.copy()
+            return array.reshape(len(rows), *self.shape) if self.shape else array
+        if form == "texts":
+            return rows.words(rows.names[0]).tolist()
+
+        if form == "frame" or not rows.types:
+            frame = rows.frame()
+        else:
+            frame = pd.DataFrame({name: _simplified(rows.column(name), form) for name in rows.names})
         return frame if self.own_names in (None, rows.names) else frame.set_axis(self.own_names, axis=1)
 
     def unfamiliar(self, rows: Rows) -> Array:
-        """Which rows hold a category that the site's data doesn't."""
+        """Which tidy rows hold a value that is not among the site's levels."""
         found = np.zeros(len(rows), bool)
-        for name, known in (self.categories or {}).items():
-            words = pd.Series(rows.words(name))
-            found |= (words.notna() & ~words.isin(known)).to_numpy()
+        for name, kind in rows.types.items():
+            if kind.levels and kind.kind != "text":
+                values = pd.Series(rows.words(name) if kind.holds_words else rows.numbers(name))
+                known = map(label if kind.holds_words else float, kind.levels)
+                found |= (values.notna() & ~values.isin(list(known))).to_numpy()
         return found
 
 
-def column_types(frame: pd.DataFrame) -> dict[str, str]:
-    kinds = {"i": "int", "u": "int", "b": "bool", "M": "date"}
-    return {str(name): kinds[dtype.kind] for name, dtype in frame.dtypes.items() if dtype.kind in kinds}
+def _long_axes(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
 
 
-def _as_type(column: pd.Series, kind: str) -> pd.Series:
-    """A value that doesn't fit the type stays as it is, so that one row can't change what the others look like."""
-    if kind == "date":
-        return pd.to_datetime(column, format="ISO8601", errors="coerce")
-    fits = column.isin([0, 1]) if kind == "bool" else column % 1 == 0
-    return (
-        column.astype(kind)
-        if fits.all()
-        else column.astype(object).mask(fits, column[fits].astype(kind).astype(object))
-    )
+def _as_array(rows: Rows) -> Array:
+    if (
+        not rows.texts
+        and not rows.cells
+        and all(kind.kind not in ("datetime", "duration") for kind in rows.types.values())
+    ):
+        return rows.values.copy()
+    return np.array(rows.frame().to_numpy())
 
 
-def _respell(words: Array, known: Sequence[str]) -> Array:
-    """Give "private " the site's spelling "Private", and the number 7 its code "007", where only one fits."""
-    codes, found = pd.factorize(words)
-    if not (strange := set(found).difference(known)):
-        return words
-    fits: dict[str, list[str]] = {}
-    for word in known:
-        fits.setdefault(loosely(word).lstrip("0"), []).append(word)
-    better = {word: fit[0] for word in strange if len(fit := fits.get(loosely(word).lstrip("0"), [])) == 1}
-    return np.asarray(np.array([*(better.get(word, word) for word in found), np.nan], dtype=object)[codes])
+def _simplified(column: Column, form: Form) -> Any:
+    if column.kind in ("integer", "boolean") and column.cells is None:
+        return column.values.copy()
+    if form == "plain" and column.kind == "category" and column.texts is None:
+        return column.values.copy()
+    return column.to_pandas(TEXT if form == "plain" and column.kind in ("category", "datetime", "duration") else None)

@@ -1,10 +1,11 @@
-"""Opening a site's own model: a file, or an object named as `package.module:name`."""
+"""Opening a site's own model: a file, an MLflow folder, or an object named as `package.module:name`."""
 
 import hashlib
 import importlib
 import re
 import sys
 import types
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,50 +13,89 @@ from typing import Any
 import joblib
 
 from peerfuse.errors import InputError, one_line
-from peerfuse.experts.adapters.onnx import OnnxModel
+from peerfuse.experts.adapters import catboost, lightgbm, mlflow, onnx, pytorch, xgboost
+from peerfuse.experts.adapters.onnx_graph import weight_files
 
 IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
+PICKLES = (".joblib", ".pkl", ".pickle")
+READERS = {
+    **dict.fromkeys(PICKLES, joblib.load),
+    **dict.fromkeys((".pt", ".pth", ".pt2"), pytorch.read),
+    ".onnx": onnx.read,
+    ".ubj": xgboost.read,
+    ".txt": lightgbm.read,
+    ".cbm": catboost.read,
+}
 
 
-def load_model(model: Any, folder: Path, trusted: Sequence[str] = ()) -> tuple[Any, str]:
-    """The model, and a fingerprint that changes when it does. Paths and modules are looked for in `folder`."""
+def load_model(model: Any, folder: Path, trusted: Sequence[str], notes: list[str]) -> tuple[Any, str]:
+    """The model, and a fingerprint that changes when it does. Paths and modules are looked for in `folder`.
+
+    If it was saved by another version of its library, that is added to `notes`, whether it loads or not.
+    """
     if not isinstance(model, str | Path):
         return model, ""
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))  # a pickle, too, may name the user's own modules
-    try:
-        if IMPORT_PATH.fullmatch(str(model)):
-            return _import(str(model)), ""
-        path = folder / model
-        with path.open("rb") as file:
-            fingerprint = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-        return _read(path, trusted), fingerprint
-    except InputError:
-        raise
-    except (Exception, SystemExit) as error:
-        if isinstance(error, FileNotFoundError) and error.filename == str(folder / model):
-            raise InputError(f"there is no model file {error.filename}; check `model`") from None
-        raise InputError(
-            f"the model {model} won't load ({one_line(error)}); "
-            "check the file, and that the libraries it was made with are installed here"
-        ) from None
+    is_import = bool(IMPORT_PATH.fullmatch(str(model)))
+    if not is_import and not (folder / model).exists():
+        raise InputError(f"there is no model file {folder / model}; check `model`")
+
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        try:
+            if is_import:
+                return _import(str(model)), ""
+            return _read(folder / model, trusted), _fingerprint(folder / model)
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise InputError(f"the model {model} won't load ({one_line(error)}); {_remedy(error)}") from None
+        finally:
+            notes += dict.fromkeys(filter(None, (_other_version(each.message) for each in heard)))
+
+
+def extra_files(path: Path) -> list[Path]:
+    """The files beside a model's own that are part of it."""
+    return weight_files(path) if path.suffix.lower() == ".onnx" else []
+
+
+def _fingerprint(path: Path) -> str:
+    if path.is_dir():
+        files = sorted(file for file in path.rglob("*") if file.is_file() and "__pycache__" not in file.parts)
+    else:
+        files = [path, *extra_files(path)]
+    digest = hashlib.sha256()
+    for file in files:
+        with file.open("rb") as stream:
+            hashlib.file_digest(stream, lambda: digest)
+    return digest.hexdigest()[:16]
 
 
 def _read(path: Path, trusted: Sequence[str]) -> Any:
     suffix = path.suffix.lower()
-    if suffix in (".joblib", ".pkl", ".pickle"):
-        return joblib.load(path)
-    if suffix == ".onnx":
-        return OnnxModel(path.read_bytes())
+    if path.is_dir():
+        return mlflow.read(path)
+    if suffix in READERS:
+        return READERS[suffix](path)
+    if suffix == ".json":
+        return catboost.read(path) if b'"features_info"' in path.read_bytes() else xgboost.read(path)
     if suffix == ".skops":
-        import skops.io
+        return _read_skops(path, trusted)
+    raise InputError(
+        f"{path}: a model is a .joblib, .pkl, .skops, .onnx, .ubj, .json, .txt, .cbm or .pt file, "
+        'an MLflow folder, or "package.module:name"'
+    )
 
-        # skops distrusts even the trees inside a forest. scikit-learn's own types are taken as listed.
-        types_ = skops.io.get_untrusted_types(file=path)
-        if unknown := [name for name in types_ if name not in trusted and not name.startswith("sklearn.")]:
-            raise InputError(f"{path} holds types that skops distrusts; if you trust them, set trusted = {unknown}")
-        return skops.io.load(path, trusted=types_)
-    raise InputError(f'{path}: a model is a .joblib, .pkl, .skops or .onnx file, or "package.module:name"')
+
+def _read_skops(path: Path, trusted: Sequence[str]) -> Any:
+    import skops.io
+
+    # skops distrusts even the trees inside a forest. scikit-learn's own types are taken as listed.
+    distrusted = skops.io.get_untrusted_types(file=path)
+    if unknown := [name for name in distrusted if name not in trusted and not name.startswith("sklearn.")]:
+        raise InputError(f"{path} holds types that skops distrusts; if you trust them, set trusted = {unknown}")
+    return skops.io.load(path, trusted=distrusted)
 
 
 def _import(spec: str) -> Any:
@@ -67,3 +107,23 @@ def _import(spec: str) -> Any:
     for attribute in attributes.split("."):
         found = getattr(found, attribute)
     return found() if isinstance(found, type | types.FunctionType) else found
+
+
+def _remedy(error: BaseException) -> str:
+    if isinstance(error, AttributeError) and "__main__" in str(error):
+        return (
+            "it names code of the script that saved it. Move that code into a module beside the settings file, "
+            "import it from there, and save the model again"
+        )
+    if isinstance(error, ModuleNotFoundError):
+        return f"install {error.name} here or, if it is your own module, put it beside the settings file"
+    return "check the file, and that the libraries it was made with are installed here, in the same versions"
+
+
+def _other_version(warning: Any) -> str | None:
+    if hasattr(warning, "original_sklearn_version"):
+        saved, here = warning.original_sklearn_version, warning.current_sklearn_version
+        return f"its model was saved by scikit-learn {saved} but runs on {here}, so it may be wrong; use one version"
+    if "older version of XGBoost" in str(warning) or "older XGBoost" in str(warning):
+        return "its model was saved by another version of XGBoost; save it with save_model in that version"
+    return None

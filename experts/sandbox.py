@@ -17,32 +17,25 @@ import numpy as np
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError, one_line
-from peerfuse.experts.adapters.onnx import OnnxModel, require_onnx
+from peerfuse.experts.adapters.onnx import OnnxModel
+from peerfuse.experts.adapters.onnx_graph import parts_of, require_onnx
 from peerfuse.experts.expert import ModelFailure
 
 MAX_MODEL_BYTES = 64 << 20
 MEMORY_BYTES = 2 << 30  # on top of what the libraries take
 SECONDS = 20.0  # for one batch
 BATCH = 1000
+STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
 
 
 def check_graph(data: bytes) -> None:
     """Standard operators only, no unbounded loop, and no tensor that is stored in a file."""
     onnx, _ = require_onnx()
-    pending = [onnx.load_from_string(data)]
-    while pending:
-        part = pending.pop()
-        if isinstance(part, onnx.TensorProto):
-            if part.external_data or part.data_location:
-                raise InputError("the graph refers to a file")
-            continue
-        if isinstance(part, onnx.NodeProto) and (
-            part.domain not in ("", "ai.onnx", "ai.onnx.ml") or part.op_type == "Loop"
-        ):
+    for part in parts_of(onnx.load_from_string(data)):
+        if isinstance(part, onnx.TensorProto) and (part.external_data or part.data_location):
+            raise InputError("the graph refers to a file")
+        if isinstance(part, onnx.NodeProto) and (part.domain not in STANDARD_DOMAINS or part.op_type == "Loop"):
             raise InputError(f"the graph uses the operator {part.op_type[:40]}, which is not allowed")
-        for field, value in part.ListFields():
-            if field.message_type:
-                pending += [value] if hasattr(value, "ListFields") else value
 
 
 class Sandbox:
@@ -142,7 +135,7 @@ def _serve(line: Connection) -> None:
                 check_graph(data)
                 models[key] = OnnxModel(data)
             answer = np.asarray(
-                models[key].predict_proba(rows) if outputs > 1 else models[key].predict(rows), np.float64
+                models[key].probabilities(rows) if outputs > 1 else models[key].predict(rows), np.float64
             )
             reply = b"+" + answer.tobytes() if answer.size == len(rows) * outputs else b"-it returned the wrong shape"
         except Exception as error:

@@ -9,25 +9,53 @@ from typing import Any
 import numpy as np
 
 from peerfuse.errors import InputError
+from peerfuse.experts.adapters.choosing import adapt
 from peerfuse.experts.adapters.pytorch import TorchModel, is_bare_module
-from peerfuse.experts.checking import declared_kind, feature_names, try_out
-from peerfuse.experts.expert import Expert, ModelFailure
+from peerfuse.experts.expert import Expert, Kind, ModelFailure
+from peerfuse.experts.holdout import measure
+from peerfuse.experts.inputs import Inputs
 from peerfuse.experts.loading import load_model
 from peerfuse.experts.permissions import PERMISSIONS
-from peerfuse.experts.site_data import Labelled, as_labelled, open_data, settle_inputs
+from peerfuse.experts.schema import Declared, settle_schema
+from peerfuse.experts.site_data import Labelled, Opened, as_labelled, is_all_numbers, open_data
+from peerfuse.experts.trial import declared_kind, try_on_data, try_without_data
 from peerfuse.tables.names import label
-from peerfuse.tables.rows import Rows
 
 DATA_KEYS = ("train_data", "holdout_data")
-HOLDOUT_ROWS = 5000  # enough to know the error to 1%
-TOO_SURE = 2.0  # a Gaussian whose holdout errors are this many times its std is widened
 
 
 @dataclass(frozen=True)
 class Site:
     """A model, with what its agent should know about it. The keys are those of `[agents.NAME]` in a swarm file.
 
-    `train_data` and `holdout_data` are paths, DataFrames that include the target, or `(rows, targets)` pairs.
+    Parameters
+    ----------
+    model
+        An object, the path of a file or an MLflow folder, or "package.module:name". None lends only `train_data`.
+    train_data, holdout_data
+        The rows that the model was trained on, and labelled rows that it never saw. Each is a path, a DataFrame
+        that includes the target, or a pair `(rows, targets)`.
+    features
+        The model's columns, in order, if it doesn't name them.
+    types
+        By column, where neither the model nor the data tells: "number", "integer", "boolean", "category", "text",
+        "duration", "datetime", or "datetime[Europe/Paris]".
+    categories
+        By column, the levels of a category in the model's order.
+    shape
+        Of one row, for a model that takes arrays: `(3, 224, 224)`.
+    labels, rename
+        The site's classes, and its columns, as the swarm's.
+    na_values
+        Values that mean "missing", in all columns or by column.
+    allow
+        The jobs that it takes part in.
+    trusted
+        Types outside scikit-learn that a .skops file may hold.
+    rows_per_minute
+        Past this, it relays but doesn't vote.
+    state_dir
+        Where it keeps the ensemble if it is made the server.
     """
 
     model: Any
@@ -35,6 +63,9 @@ class Site:
     train_data: Any = None
     holdout_data: Any = None
     features: Sequence[str] | None = None
+    types: Mapping[str, str] | None = None
+    categories: Mapping[str, Sequence[Any]] | None = None
+    shape: Sequence[int] | None = None
     labels: Mapping[Any, Any] | None = None
     allow: Sequence[str] | None = None
     rename: Mapping[str, str] | None = None
@@ -61,59 +92,107 @@ class LoadedSite:
 
 
 def load_site(name: str, site: Site, target: str | None = None, folder: Path = Path()) -> LoadedSite:
+    """Whatever goes wrong is an InputError that names the site."""
+    warnings: list[str] = []
     try:
-        return _load(name, site, target, folder)
+        return open_site(name, site, target, folder, warnings)
     except InputError as error:
-        raise InputError(f"site {name}: {error}") from None
+        problem = str(error)
     except ModelFailure as failure:
-        raise InputError(f"site {name}: its model failed a trial on the site's own rows: {failure}") from None
+        problem = f"its model failed a trial on the site's own rows: {failure}"
+    raise InputError("; ".join([f"site {name}: {problem}", *(text for text in warnings if "was saved by" in text)]))
 
 
-def _load(name: str, site: Site, target: str | None, folder: Path) -> LoadedSite:
-    model, fingerprint = load_model(site.model, folder, site.trusted or ())
+def open_site(
+    name: str,
+    site: Site,
+    target: str | None = None,
+    folder: Path = Path(),
+    warnings: list[str] | None = None,
+    targets: bool = True,
+) -> LoadedSite:
+    """Without `targets`, the site's data is taken to hold none."""
+    warnings = [] if warnings is None else warnings
     if unknown := set(site.allow or ()) - set(PERMISSIONS):
         raise InputError(f"allow has no job {min(unknown)!r}; choose from {', '.join(PERMISSIONS)}")
-    own_names = feature_names(model) or (list(site.features) if site.features else None)
-    rename = dict(site.rename or {})
-    tables = {key: open_data(getattr(site, key), key, own_names, rename, target, folder) for key in DATA_KEYS}
-    if is_bare_module(model):
-        columns = own_names or next((table[0].names for table in tables.values() if table), None)
-        model = TorchModel(model, len(columns) if columns else None)
-    kind, warnings = declared_kind(model), list[str]()
-    inputs = settle_inputs(
-        model, own_names, rename, site.na_values or (), [table for table in tables.values() if table], warnings
-    )
+    if site.model is None and site.train_data is None:
+        raise InputError("it has no model; give it one, or train_data to lend")
+
+    model, fingerprint = load_model(site.model, folder, site.trusted or (), warnings)
+    adapted = adapt(model)
+    warnings += adapted.warnings
+    declared = _declared(site)
+    features = (adapted.names or declared.features) if targets else None
+    opened = (open_data(getattr(site, key), key, features, declared.rename, target, folder) for key in DATA_KEYS)
+    tables = [table for table in opened if table]
+
+    schema = settle_schema(adapted, declared, tables, warnings)
+    model = _with_methods(adapted.model, schema.inputs)
+    kind = declared_kind(model)
     coding = {label(own): label(shared) for own, shared in (site.labels or {}).items()}
-    classes = _classes(model, coding) if kind == "classifier" else ()
-    classifies = kind == "classifier" or (
-        kind == "untrained" and model.__sklearn_tags__().estimator_type != "regressor"
+    own_classes = tuple(map(label, model.classes_)) if kind == "classifier" else ()
+    expert = Expert(model, kind, schema.inputs, _classes(own_classes, coding))
+
+    classifies = _classifies(model, kind, tables, coding)
+    data = {
+        table.key: as_labelled(table, schema.inputs, coding if classifies else None, own_classes) for table in tables
+    }
+    _check_targets(data, expert.classes, target)
+    if kind != "untrained" and data:
+        expert = try_on_data(expert, schema, list(data.values())[-1], adapted.may_give_std, warnings)
+    elif kind != "untrained":
+        expert = try_without_data(expert, adapted.may_give_std)
+
+    train, holdout = (_tidied(data[key], key, expert.inputs, warnings) if key in data else None for key in DATA_KEYS)
+    loaded = LoadedSite(
+        name,
+        expert,
+        frozenset(PERMISSIONS if site.allow is None else site.allow),
+        train,
+        holdout,
+        fingerprint=fingerprint or _behaviour(expert),
+        rows_per_minute=site.rows_per_minute,
+        state_dir=folder / (site.state_dir or "state"),
     )
-    train, holdout = (as_labelled(tables[key], key, inputs, coding if classifies else None) for key in DATA_KEYS)
-    if holdout and holdout.y is None:
-        raise InputError(f"holdout_data has no target column{f' {target!r}' if target else ''}; set `target` to it")
-    for data in (train, holdout):
-        if classes and data and data.y is not None and not _same_coding(set(classes), set(data.y), data is train):
-            raise InputError(
-                f"the model's classes are {', '.join(classes[:8])} but its data has "
-                f"{', '.join(sorted(set(data.y))[:8])}; set `labels` to say which is which"
-            )
-
-    expert = Expert(model, kind, inputs, classes)
-    if kind != "untrained":
-        expert = try_out(expert, data.rows) if (data := holdout or train) else _try_on_zeros(expert)
-    allow = frozenset(PERMISSIONS if site.allow is None else site.allow)
-    loaded = LoadedSite(name, expert, allow, train, holdout, fingerprint=fingerprint or _behaviour(expert))
     if holdout and kind != "untrained":
-        loaded = _measured(loaded, holdout, warnings)
-    state_dir = folder / (site.state_dir or "state")
-    return replace(loaded, warnings=tuple(warnings), rows_per_minute=site.rows_per_minute, state_dir=state_dir)
+        loaded = replace(loaded, **measure(expert, holdout, warnings)._asdict())
+    return replace(loaded, warnings=tuple(warnings))
 
 
-def _classes(model: Any, coding: dict[str, str]) -> tuple[str, ...]:
-    own = [label(value) for value in model.classes_]
+def _declared(site: Site) -> Declared:
+    features = None if site.features is None else [str(name) for name in site.features]
+    return Declared(
+        features, site.rename or {}, site.na_values or (), site.types or {}, site.categories or {}, site.shape
+    )
+
+
+def _with_methods(model: Any, inputs: Inputs) -> Any:
+    if not is_bare_module(model):
+        return model
+    return TorchModel(model, inputs.shape or (len(inputs.columns) if inputs.columns else inputs.width))
+
+
+def _classifies(model: Any, kind: Kind, tables: list[Opened], coding: dict[str, str]) -> bool:
+    if model is None:
+        return bool(coding) or not all(is_all_numbers(table.target) for table in tables if table.target)
+    return kind == "classifier" or (kind == "untrained" and model.__sklearn_tags__().estimator_type != "regressor")
+
+
+def _classes(own: tuple[str, ...], coding: dict[str, str]) -> tuple[str, ...]:
     if coding and (unmapped := [name for name in own if name not in coding and name not in coding.values()]):
         raise InputError(f"`labels` doesn't say what the model's class {unmapped[0]} is; it has {', '.join(own[:12])}")
     return tuple(coding.get(name, name) for name in own)
+
+
+def _check_targets(data: dict[str, Labelled], classes: tuple[str, ...], target: str | None) -> None:
+    if "holdout_data" in data and data["holdout_data"].y is None:
+        raise InputError(f"holdout_data has no target column{f' {target!r}' if target else ''}; set `target` to it")
+    for key, each in data.items():
+        if classes and each.y is not None and not _same_coding(set(classes), set(each.y), key == "train_data"):
+            raise InputError(
+                f"the model's classes are {', '.join(classes[:8])} but its data has "
+                f"{', '.join(sorted(set(each.y))[:8])}; set `labels` to say which is which"
+            )
 
 
 def _same_coding(classes: set[str], seen: set[str], trained_on: bool) -> bool:
@@ -121,42 +200,14 @@ def _same_coding(classes: set[str], seen: set[str], trained_on: bool) -> bool:
     return bool(classes & seen) and not (trained_on and classes - seen and seen - classes)
 
 
-def _try_on_zeros(expert: Expert) -> Expert:
-    """With no rows of the site's, made-up ones can settle what a model is, but their failure proves nothing."""
-    names = expert.inputs.columns or tuple(map(str, range(expert.inputs.width or 0)))
-    if not names or not hasattr(expert.model, "n_features_in_"):
-        return expert
-    try:
-        return try_out(expert, Rows(names, np.zeros((2, len(names))), {}, expert.inputs.columns is not None))
-    except ModelFailure:
-        return expert
+def _tidied(data: Labelled, key: str, inputs: Inputs, warnings: list[str]) -> Labelled:
+    rows, unreadable = inputs.tidy(data.rows)
+    if unreadable is not None:
+        warnings.append(f"in {unreadable.rows.sum():,} rows of its {key}, a cell counts as a gap: {unreadable.why}")
+    return Labelled(rows, data.y)
 
 
 def _behaviour(expert: Expert) -> str:
     """A fingerprint for a model that has no file: its answers on the sample, to five digits."""
     answers = expert.answer(expert.sample)[:, 0] if expert.sample else np.empty(0)
     return hashlib.sha256(f"{type(expert.model).__name__} {[f'{v:.4e}' for v in answers]}".encode()).hexdigest()[:16]
-
-
-def _measured(site: LoadedSite, holdout: Labelled, warnings: list[str]) -> LoadedSite:
-    expert, holdout = site.expert, holdout.thinned(HOLDOUT_ROWS)
-    if holdout.y is None or (expert.kind == "density" and not hasattr(expert.model, "predict")):
-        return site
-    vote = expert.vote(holdout.rows)
-    said, y = vote.values[vote.ok], holdout.y[vote.ok]
-    if not len(y):
-        raise ModelFailure(vote.why)
-    if expert.kind == "classifier":
-        names = np.array(sorted({*expert.classes, *y}))
-        proba = said @ (np.array(expert.classes)[:, None] == names)
-        # One imaginary miss keeps a lucky small holdout from claiming perfection.
-        return replace(site, error=float((np.sum((proba - (y[:, None] == names)) ** 2) + 1) / (len(y) + 1)))
-    squares = (said[:, 0] - y) ** 2
-    error = max(float(squares.mean()), (1e-9 * float(np.abs(y).max())) ** 2, 1e-180)
-    if expert.kind != "gaussian":
-        return replace(site, expert=replace(expert, spread=error**0.5), error=error)
-    misfit = error / float(np.mean(said[:, 1] ** 2))
-    if misfit < TOO_SURE**2:
-        return replace(site, error=error, misfit=misfit)
-    warnings.append(f"its holdout errors are {misfit**0.5:.3g} times the std that it claims, so the std is widened")
-    return replace(site, expert=replace(expert, spread=misfit**0.5), error=error)

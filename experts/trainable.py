@@ -136,11 +136,12 @@ class TorchTrainer:
         import torch
 
         module = self.model.module.train(len(x) > 1)  # BatchNorm can't train on one row
-        out = module(torch.tensor(x, dtype=torch.float32)).reshape(len(x), -1)
+        out = module(self.model.tensor(x)).reshape(len(x), -1)
         if len(self._places):
+            out = out if self.model.gives_logits else out.clamp_min(1e-30).log()
             loss = torch.nn.functional.cross_entropy(out, torch.tensor(self._places[y]))
         else:
-            loss = torch.nn.functional.mse_loss(out[:, 0], torch.tensor(y, dtype=torch.float32))
+            loss = torch.nn.functional.mse_loss(out[:, 0], torch.tensor(y, dtype=out.dtype))
         self._adam.zero_grad()
         loss.backward()
         self._adam.step()

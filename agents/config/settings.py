@@ -16,6 +16,7 @@ from peerfuse.experts.permissions import HARMLESS_JOBS
 from peerfuse.experts.site import Site
 from peerfuse.fusion.rules.rule import Rule
 from peerfuse.tables.names import label
+from peerfuse.tables.types import named_type
 
 M = TypeVar("M", bound=BaseModel)
 MAX_FILE_BYTES = 4 << 20
@@ -36,6 +37,12 @@ def _name(text: str) -> str:
     return text
 
 
+def _range(ends: tuple[float, float]) -> tuple[float, float]:
+    if not ends[0] < ends[1]:
+        raise ValueError("expected [low, high] with low below high, such as [0, inf]")
+    return ends
+
+
 Name = Annotated[str, AfterValidator(_name)]
 Address = Annotated[str, AfterValidator(lambda text: split_address(text) and text)]
 PublicKey = Annotated[str, AfterValidator(lambda text: key_bytes(text.strip()) and text.strip())]
@@ -53,6 +60,9 @@ class SiteSettings(Settings):
     train_data: str | None = None
     holdout_data: str | None = None
     features: list[str] | None = None
+    types: dict[str, Annotated[str, AfterValidator(lambda name: named_type(name) and name)]] | None = None
+    categories: dict[str, list[str | bool | int | float]] | None = None
+    shape: list[Annotated[int, Field(ge=1)]] | None = None
     labels: dict[str, Label] | None = None
     allow: list[Annotated[str, Lowered]] | None = None
     rename: dict[str, str] | None = None
@@ -64,7 +74,7 @@ class SiteSettings(Settings):
     secret_key: str | None = None
 
     def site(self, name: str, deployed: bool) -> Site:
-        if self.model is None:
+        if self.model is None and self.train_data is None:
             raise InputError(f'site {name} has no model; set model = "{name}/model.joblib" in its settings')
         values = self.model_dump(include=set(SiteSettings.model_fields) - {"listen", "secret_key"})
         if deployed and self.allow is None:
@@ -94,6 +104,7 @@ class SwarmFile(Settings):
     rule: Annotated[Rule, Lowered] = "auto"
     calibration: str | None = None
     classes: tuple[Label, ...] | None = Field(default=None, min_length=2)
+    target_range: Annotated[tuple[float, float], AfterValidator(_range)] | None = None
     masked: bool = False
     peer_timeout: Seconds = 5.0
     model_timeout: Seconds = 60.0
@@ -137,6 +148,7 @@ class SwarmFile(Settings):
             "deadline",
             "target",
             "classes",
+            "target_range",
             "rule",
         }
         calibration = folder / self.calibration if self.calibration else None

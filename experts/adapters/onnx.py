@@ -1,6 +1,7 @@
-"""An ONNX graph, made to look like a scikit-learn model."""
+"""ONNX: a graph, made to look like a scikit-learn model."""
 
-import json
+import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,22 +9,53 @@ import pandas as pd
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.experts.expert import ROUNDING
+from peerfuse.experts.adapters.contract import Adapted
+from peerfuse.experts.adapters.onnx_graph import (
+    input_type,
+    inputs_of,
+    listed_classes,
+    require_onnx,
+    row_shape,
+    weight_files,
+)
+from peerfuse.experts.adapters.scores import are_probabilities, made_up_rows, softmax
+from peerfuse.tables.names import label
+from peerfuse.tables.types import NUMBER
 
-DTYPES = {"float": np.float32, "double": np.float64, "int64": np.int64, "int32": np.int32, "bool": np.bool_}
+__all__ = ["OnnxModel", "adapt", "describe", "read", "require_onnx"]
+
+DTYPES = {"float": "float32", "double": "float64", "string": "object"}  # NumPy has the others' names
 
 
-def require_onnx() -> tuple[Any, Any]:
-    try:
-        import onnx
-        import onnxruntime
-    except ImportError:
-        raise InputError('ONNX models need an extra: pip install "peerfuse[onnx]"') from None
-    return onnx, onnxruntime
+def read(path: Path) -> "OnnxModel":
+    """With its weights inside it. Given only the graph, onnxruntime would look for them in the working directory."""
+    files = weight_files(path)
+    if absent := [file for file in files if not file.is_file()]:
+        raise InputError(f"{path} keeps its weights in {absent[0]}, which is missing; copy that file too")
+    return OnnxModel(require_onnx()[0].load(path).SerializeToString() if files else path.read_bytes())
+
+
+def adapt(model: "OnnxModel") -> Adapted:
+    return describe(model, model.data)
+
+
+def describe(model: Any, data: bytes) -> Adapted:
+    """The graph takes one tensor of all the columns, or several inputs, each of one column or of a few."""
+    graph = require_onnx()[0].load_from_string(data)
+    inputs = inputs_of(graph)
+    shapes = [row_shape(entry) for entry in inputs]
+    if len(inputs) == 1 and (shapes[0] is None or len(shapes[0]) > 1):
+        return Adapted(model, shape=shapes[0], forms=("array",))
+
+    kinds = [input_type(graph, entry) for entry in inputs]
+    types = [kind for kind, shape in zip(kinds, shapes, strict=True) for _ in range(math.prod(shape or ()))]
+    names = tuple(entry.name for entry in inputs) if len(types) == len(inputs) > 1 else None
+    is_matrix = len(inputs) == 1 and kinds[0] == NUMBER
+    return Adapted(model, names, len(types), types=dict(enumerate(types)), forms=("array" if is_matrix else "frame",))
 
 
 class OnnxModel:
-    """Takes one tensor of all the columns, or an input for each column. Has `predict_proba` if it classifies."""
+    """A classifier has `classes_`. It has `predict_proba` too, unless it gives only labels and raw scores."""
 
     def __init__(self, data: bytes) -> None:
         onnx, runtime = require_onnx()
@@ -33,62 +65,112 @@ class OnnxModel:
         self.data = data
         self._session = runtime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
         self._inputs = self._session.get_inputs()
-        self._outputs = self._session.get_outputs()
-        if len(self._inputs) > 1:
-            self.feature_names_in_ = [entry.name for entry in self._inputs]
-        elif all(isinstance(size, int) for size in self._inputs[0].shape[1:]):
-            self.n_features_in_ = int(np.prod(self._inputs[0].shape[1:]))
-        if (classes := self._classes(onnx.load_from_string(data))) is not None:
-            self.classes_, self.predict_proba = classes, self._probabilities
 
-    def _classes(self, model: Any) -> list[Any] | None:
-        if listed := self._session.get_modelmeta().custom_metadata_map.get("classes"):
-            return list(json.loads(listed))
-        for node in reversed(model.graph.node):
-            for attribute in node.attribute:
-                if attribute.name.startswith("classlabels_") and (attribute.ints or attribute.strings):
-                    return list(attribute.ints) or [name.decode() for name in attribute.strings]
-        width = (self._outputs[-1].shape or [1])[-1]
+        outputs = [entry for entry in self._session.get_outputs() if entry.name != "class_labels"]
+        self._scores = [entry.name for entry in outputs if "float" in entry.type or "double" in entry.type]
+        self._label = next((entry.name for entry in outputs if entry.name not in self._scores), None)
+        self._gives_logits: bool | None = None  # None where only the rows asked can tell
+
+        classes = listed_classes(onnx.load_from_string(data), self._label)
+        if classes is None and len(self._scores) == 1:
+            classes = self._unnamed_classes(next(entry for entry in outputs if entry.name in self._scores))
+        if classes is not None:
+            self.classes_ = classes
+            self._settle_scores()
+
+    def _unnamed_classes(self, scores: Any) -> list[int] | None:
+        width = scores.shape[-1] if len(scores.shape or ()) > 1 else 1
+        if not isinstance(width, int) and (trial := self._on_made_up_rows()) is not None:
+            width = trial.shape[1]
         return list(range(width)) if isinstance(width, int) and width > 1 else None
 
-    def _run(self, rows: Any) -> list[Any]:
-        if len(self._inputs) == 1:  # or else the columns come in the inputs' order
-            parts = [np.asarray(rows)]
-        else:
-            parts = [rows.iloc[:, index].to_numpy() for index in range(rows.shape[1])]
-        feed = {entry.name: _tensor(part, entry) for entry, part in zip(self._inputs, parts, strict=True)}
-        return list(self._session.run(None, feed))
+    def _settle_scores(self) -> None:
+        trial = self._on_made_up_rows() if self._scores else None
+        if trial is not None:
+            self._gives_logits = trial.shape[1] != len(self.classes_) or not are_probabilities(trial)
+        if self._scores and not (self._label and self._gives_logits):
+            self.predict_proba = self._probabilities
+
+    def _on_made_up_rows(self) -> Array | None:
+        try:
+            shapes = [[size if isinstance(size, int) else 1 for size in entry.shape[1:]] for entry in self._inputs]
+            parts = [made_up_rows(tuple(shape)) for shape in shapes]
+            parts = [part if "float" in e.type else np.floor(part) for e, part in zip(self._inputs, parts, strict=True)]
+            return self._score_matrix(parts)
+        except Exception:
+            return None
 
     def predict(self, rows: Any, return_std: bool = False) -> Any:
-        outputs = self._run(rows)
+        parts = self._split(rows)
         if return_std:
-            mean, std = outputs
+            mean, std = self._run(self._scores, parts)
             return np.ravel(mean), np.ravel(std)
-        return np.ravel(outputs[0])
+        is_label = self._label and (hasattr(self, "classes_") or not self._scores)
+        return np.ravel(self._run([self._label if is_label else self._scores[0]], parts)[0])
+
+    def probabilities(self, rows: Any) -> Array:
+        """As `predict_proba`, or else a one for the class that it names."""
+        if hasattr(self, "predict_proba"):
+            return self.predict_proba(rows)
+        said = np.array([label(value) for value in self.predict(rows)])
+        return np.asarray(said[:, None] == [label(value) for value in self.classes_], np.float64)
 
     def _probabilities(self, rows: Any) -> Array:
-        scores = self._run(rows)[-1]
-        if isinstance(scores, list):  # ZipMap: a dictionary for each row
-            scores = [[row[name] for name in self.classes_] for row in scores]
-        scores = np.asarray(scores, np.float64)
-        if len(self._outputs) == 1 and _are_logits(scores):
-            scores = np.exp(scores - scores.max(axis=1, keepdims=True))
-            scores /= scores.sum(axis=1, keepdims=True)
-        return np.asarray(scores)
+        scores = self._score_matrix(self._split(rows))
+        if self._gives_logits is None and self._label is None and not are_probabilities(scores):
+            self._gives_logits = True
+        return softmax(scores) if self._gives_logits else scores
+
+    def _score_matrix(self, parts: list[Array]) -> Array:
+        """From one tensor, from ZipMap's dictionary for each row, or from an output for each class."""
+        one_each = len(self._scores) == len(getattr(self, "classes_", ()))
+        outputs = self._run(self._scores if one_each else self._scores[-1:], parts)
+        if isinstance(outputs[0], list):
+            rows = [
+                list(map(row.get, self.classes_)) if self.classes_[0] in row else [*row.values()] for row in outputs[0]
+            ]
+            return np.array(rows, np.float64)
+        return np.hstack([np.asarray(output, np.float64).reshape(len(parts[0]), -1) for output in outputs])
+
+    def _split(self, rows: Any) -> list[Array]:
+        """The rows' columns, in the inputs' order, shared out among the inputs."""
+        if len(self._inputs) == 1:
+            return [np.asarray(rows)]
+        widths = [math.prod(size for size in entry.shape[1:] if isinstance(size, int)) for entry in self._inputs]
+        frame, ends = pd.DataFrame(rows), np.cumsum(widths)
+        return [frame.iloc[:, end - width : end].to_numpy() for width, end in zip(widths, ends, strict=True)]
+
+    def _run(self, outputs: list[Any], parts: list[Array]) -> list[Any]:
+        tensors = {entry.name: _tensor(part, entry) for entry, part in zip(self._inputs, parts, strict=True)}
+        size = (self._inputs[0].shape or [None])[0]
+        if not isinstance(size, int) or size == len(parts[0]):
+            return list(self._session.run(outputs, tensors))
+
+        # A graph that was exported for a fixed number of rows gets that many, with the last repeated to fill up.
+        count = len(parts[0])
+        batches = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
+        answers = [
+            self._session.run(outputs, {name: each[batch] for name, each in tensors.items()}) for batch in batches
+        ]
+        return [_joined(pieces)[:count] for pieces in zip(*answers, strict=True)]
 
 
-def _are_logits(scores: Array) -> bool:
-    """A network may end with a softmax or without. Rows that it answers with NaN don't tell which."""
-    scores = scores[~np.isnan(scores).any(axis=1)]
-    return not ((scores > -ROUNDING).all() and np.allclose(scores.sum(axis=1), 1, atol=1e-3))
+def _joined(pieces: Any) -> Any:
+    if isinstance(pieces[0], list):
+        return [row for piece in pieces for row in piece]
+    return np.concatenate([np.atleast_1d(piece) for piece in pieces])
 
 
 def _tensor(values: Array, entry: Any) -> Array:
     kind = entry.type.removeprefix("tensor(").removesuffix(")")
     if kind == "string":
-        values = np.where(pd.isna(values), "", values).astype(object)
-    elif kind.startswith(("int", "bool")) and pd.isna(values).any():
+        tensor = np.where(pd.isna(values), "", values).astype(str).astype(object)
+    elif "float" in kind or kind == "double":
+        tensor = values.astype(DTYPES.get(kind, kind))
+    elif pd.isna(values).any():
         raise ValueError(f"input {entry.name} can't take a missing value")
-    else:
-        values = values.astype(DTYPES[kind])
-    return values.reshape(len(values), *(size if isinstance(size, int) else -1 for size in entry.shape[1:]))
+    elif ((tensor := values.astype(kind)) != values).any():
+        raise ValueError(f"input {entry.name} takes only values of the type {kind}")
+
+    sizes = [size if isinstance(size, int) else -1 for size in entry.shape[1:]]
+    return tensor if sizes.count(-1) > 1 or not entry.shape else tensor.reshape(len(values), *sizes)

@@ -1,0 +1,29 @@
+"""What a model says about a batch of rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from peerfuse._types import Array
+
+
+class ModelFailure(Exception):
+    """The model gives no vote on this batch. The message is the reason that the asker sees."""
+
+
+@dataclass(frozen=True)
+class Vote:
+    """`values` has a row for each row asked, and is zero where `ok` is false, for the reason `why`.
+
+    Its columns are a probability for each class, or else mean and std. A std of NaN is not known.
+    """
+
+    values: Array
+    ok: Array
+    why: str = ""
+
+    def differs_from(self, other: "Vote") -> Array:
+        """On which rows both are given, and differ by more than rounding."""
+        slack = 1e-6 * np.nanstd(self.values[self.ok, 0]) if self.ok.any() else 0
+        alike = np.isclose(self.values, other.values, rtol=1e-6, atol=slack, equal_nan=True).all(axis=1)
+        return np.asarray(self.ok & other.ok & ~alike)
