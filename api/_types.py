@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-Array = NDArray[Any]
+Array = np.ndarray[Any, Any]
 
 
 class Frozen(BaseModel):

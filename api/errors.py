@@ -41,7 +41,11 @@ def warn(text: str) -> None:
 
 def one_line(error: BaseException) -> str:
     """Another library's exception, short enough to end a sentence of ours."""
-    text = " ".join(str(error).strip().split("\n", 1)[0].split())[:200]
+    try:
+        text = str(error).strip()
+    except Exception:  # its own __str__ is broken
+        text = ""
     if isinstance(error, PeerfuseError):
-        return " ".join(str(error).split())
-    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+        return " ".join(text.split())
+    first_line = " ".join(text.partition("\n")[0].split())[:200]
+    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__

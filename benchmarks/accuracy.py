@@ -62,7 +62,7 @@ def measure(folder, x, y, labelled, pooled):
     with peerfuse.LocalSwarm(folder / "swarm.toml") as swarm, tempfile.TemporaryDirectory() as scratch:
         line["average"] = error(swarm.predict(x, "mean").prediction, y) / pooled
         add("default", swarm.predict(x).to_frame())
-        calibrate_swarm(swarm, read_table(labelled), None, None, None)[0].save(Path(scratch, "c.json"))
+        calibrate_swarm(swarm.session, read_table(labelled))[0].save(Path(scratch, "c.json"))
         add("calibrated", swarm.predict(x, calibration=Path(scratch, "c.json")).to_frame())
         for name, use_labels in (("distill", False), ("with labels", True)):
             began = time.monotonic()

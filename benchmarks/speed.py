@@ -24,6 +24,8 @@ import peerfuse
 from peerfuse.agents.protocol.link import HEADER, LAST_CHUNK
 from peerfuse.agents.protocol.messages import Term, decode
 from peerfuse.agents.simulation.trial import check_answer, line_swarm
+from peerfuse.fusion.predict.options import PredictOptions
+from peerfuse.fusion.predict.predict import PREDICT
 from peerfuse.tables.rows import Rows
 from peerfuse.topology.tree import Tree
 
@@ -149,19 +151,19 @@ def support(folder):
 def simulated(_):
     x = np.array([-1.0])
     for count in (10, 100, 1000):
-        sim, job = line_swarm(count, 0), {"rows": Rows.of(x[:, None]), "rule": "poe"}
+        sim, job = line_swarm(count, 0), PredictOptions(rows=Rows.of(x[:, None]), rule="poe")
         for name in sim.roster.agents:
             sim.start(name)
         sim.run(1.9)
-        sim.ask("predict", job)
+        sim.ask(PREDICT, job)
         sim.run(0.5)
         frames = []
         sim.on_frame = lambda _, __, frame, frames=frames: frames.append(frame)
-        answer = sim.ask("predict", job)
+        answer = sim.ask(PREDICT, job)
         sim.run(0.5)
         assert len(check_answer(answer, x, sim.roster)) == count
         sent = sum(isinstance(decode(f[HEADER.size :]), Term) for f in frames if HEADER.unpack_from(f)[2] == LAST_CHUNK)
-        tree = Tree(answer.result["report"]["root"], tuple(map(tuple, answer.result["report"]["edges"])))
+        tree = Tree(answer.report.root, answer.report.edges)
         report(f"{count:,} simulated agents: one sum", sent, f"messages, on a tree of diameter {tree.diameter}")
 
 

@@ -3,15 +3,35 @@
 import itertools
 import threading
 import time
-from typing import Any
+from typing import Generic, NamedTuple
 
 from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.config.roster import Roster
 from peerfuse.agents.protocol.asker import Asker
-from peerfuse.agents.protocol.messages import Ask
+from peerfuse.agents.protocol.messages import Answer, Ask, Report
 from peerfuse.agents.runtime.sockets import Sockets
+from peerfuse.client.cancelling import Cancellation
 from peerfuse.errors import InputError, PeerfuseError
+from peerfuse.fusion.runtime.job import Job, Options, Outcome, Question
+from peerfuse.fusion.runtime.packing import open_parcel, parcel
 from peerfuse.topology.summation import Schedule
+
+
+class Route(NamedTuple):
+    """How a job is put to the swarm."""
+
+    via: str | None = None  # the agent to ask first
+    only: bool = False  # and then nobody else
+    schedule: Schedule = "once"
+    masked: bool = False  # even if the swarm file doesn't say so
+
+
+ANY_ROUTE = Route()
+
+
+class Reply(NamedTuple, Generic[Outcome]):
+    outcome: Outcome
+    report: Report
 
 
 class Connection:
@@ -24,47 +44,52 @@ class Connection:
         self._busy: set[Sockets] = set()
         self._closed = False
 
-    def ask(
-        self,
-        kind: str,
-        options: dict[str, Any],
-        *,
-        schedule: Schedule = "once",
-        masked: bool = False,
-        via: str | None = None,
-        only: bool = False,
-        seconds: float | None = None,
-    ) -> dict[str, Any]:
-        if via is not None and via not in self.roster.entry_points:
-            raise InputError(
-                f"{via!r} is not an agent with an address; choose from {', '.join(self.roster.entry_points)}"
-            )
-        ask = Ask(
-            next(self._jobs), kind, options, seconds or self.roster.deadline, schedule, masked or self.roster.masked
-        )
-        asker, sockets = self._borrow()
-        try:
-            sockets.wait(0)  # a connection may have closed while the line was idle
-            asker.ask(ask, time.monotonic(), via, only)
-            while asker.answer is None and not self._closed:
-                sockets.flush()
-                sockets.wait(asker.due)
-                asker.tick(time.monotonic())
-        finally:
-            self._give_back(asker, sockets)
-        if asker.answer is None:
-            raise PeerfuseError("the swarm was closed while it was being asked")
-        if asker.answer.problem:
-            raise asker.answer.problem.error()
-        return asker.answer.result
+    def ask(self, job: Job[Options, Outcome], options: Options, route: Route = ANY_ROUTE) -> Reply[Outcome]:
+        """Raises the swarm's refusal as a PeerfuseError."""
+        answer = self._exchange(job.name, options, route, self.roster.deadline)
+        assert answer.outcome is not None and answer.report is not None
+        return Reply(open_parcel(answer.outcome, job.outcome), answer.report)
+
+    def ask_agent(self, question: Question[Options, Outcome], options: Options, route: Route = ANY_ROUTE) -> Outcome:
+        """For what one agent answers by itself, and so at once."""
+        answer = self._exchange(question.name, options, route, 2 * self.roster.peer_timeout + 1)
+        assert answer.outcome is not None
+        return open_parcel(answer.outcome, question.outcome)
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
             for sockets in self._busy:
-                sockets.post(lambda: None)
+                sockets.wake()
             while self._idle:
                 self._idle.pop()[1].close()
+
+    def _exchange(self, kind: str, options: Options, route: Route, seconds: float) -> Answer:
+        entry_points = self.roster.entry_points
+        if route.via is not None and route.via not in entry_points:
+            raise InputError(f"{route.via!r} is not an agent with an address; choose from {', '.join(entry_points)}")
+        ask = Ask(next(self._jobs), kind, parcel(options), seconds, route.schedule, route.masked or self.roster.masked)
+
+        asker, sockets = self._borrow()
+        cancellation = Cancellation.current()
+        try:
+            cancellation.on_cancel = sockets.wake
+            sockets.wait(0)  # a connection may have closed while the line was idle
+            asker.ask(ask, time.monotonic(), route.via, route.only)
+            while not self._closed:
+                cancellation.check()
+                asker.tick(time.monotonic()).carry_out(sockets)
+                if asker.answer:
+                    break
+                sockets.wait(asker.due)
+        finally:
+            self._give_back(asker, sockets)
+
+        if asker.answer is None:
+            raise PeerfuseError("the swarm was closed while it was being asked")
+        if asker.answer.problem:
+            raise asker.answer.problem.error()
+        return asker.answer
 
     def _borrow(self) -> tuple[Asker, Sockets]:
         with self._lock:

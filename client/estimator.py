@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
@@ -11,15 +10,18 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from peerfuse._types import Array
-from peerfuse.client.result import best_labels, prediction_columns
+from peerfuse.client.predicting import check_coverage
+from peerfuse.client.result import best_labels, prediction_frame
 from peerfuse.errors import InputError
 from peerfuse.fusion.formats.model_file import Stored, damaged
 from peerfuse.fusion.portable import predictor
-from peerfuse.fusion.rules.rule import Fused
+from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities, joined
+from peerfuse.fusion.tasks import Classification
 from peerfuse.tables.names import match_names, typed_labels
 from peerfuse.tables.rows import Rows
 
 CHUNK = 1 << 15
+UNANSWERED = "the model can't take this row: a value is missing, unseen or not a number"
 
 
 class FusedModel(BaseEstimator):  # type: ignore[misc]
@@ -81,22 +83,21 @@ class FusedModel(BaseEstimator):  # type: ignore[misc]
 
     def to_frame(self, rows: Any, coverage: float = 0.9) -> pd.DataFrame:
         """The table that `peerfuse predict` writes for these rows."""
-        if not 0 < coverage < 1:
-            raise InputError(f"coverage is a share between 0 and 1, such as 0.9; got {coverage}")
-        said = self._answer(rows)
-        if said.mean is not None and said.std is not None:
-            reach = NormalDist().inv_cdf((1 + coverage) / 2) * said.std
-            said = said._replace(lower=said.mean - reach, upper=said.mean + reach)
-        columns = prediction_columns(said, typed_labels(self.stored.info.classes, self.stored.info.text_labels))
-        ok = pd.notna(columns["prediction"])
-        status = np.where(ok, "ok", "the model can't take this row: a value is missing, unseen or not a number")
-        return pd.DataFrame(columns | {"voters": ok * len(self.contributors), "status": status})
+        check_coverage(coverage)
+        said, info = self.answer(rows), self.stored.info
+        if isinstance(said, Numbers):
+            said = said.with_interval(coverage)
+        frame = prediction_frame(said, typed_labels(info.classes, info.text_labels))
+        return frame.assign(
+            voters=np.where(said.answered, len(self.contributors), 0),
+            status=np.where(said.answered, "ok", UNANSWERED),
+        )
 
     @cached_property
     def _predictor(self) -> Any:
         return predictor(self.stored)
 
-    def _answer(self, data: Any) -> Fused:
+    def answer(self, data: Any) -> Predictions:
         rows, info = Rows.of(data), self.stored.info
         if not len(rows):
             raise InputError("there are no rows to predict")
@@ -113,12 +114,13 @@ class FusedModel(BaseEstimator):  # type: ignore[misc]
                 raise InputError(f"the model takes {len(info.columns)} columns, but the rows have {len(sources)}")
         rows = replace(rows.select(sources, info.columns), named=True)
         parts = [self._predictor(rows.take(slice(at, at + CHUNK))) for at in range(0, len(rows), CHUNK)]
-        return Fused(*(None if each[0] is None else np.concatenate(each) for each in zip(*parts, strict=True)))
+        return joined(parts)
 
 
 class FusedRegressor(RegressorMixin, FusedModel):  # type: ignore[misc]
     def predict(self, rows: Any, return_std: bool = False) -> Any:
-        said = self._answer(rows)
+        said = self.answer(rows)
+        assert isinstance(said, Numbers)
         return (said.mean, said.std) if return_std else said.mean
 
 
@@ -128,25 +130,34 @@ class FusedClassifier(ClassifierMixin, FusedModel):  # type: ignore[misc]
         return typed_labels(self.stored.info.classes, self.stored.info.text_labels)
 
     def predict_proba(self, rows: Any) -> Array:
-        return np.asarray(self._answer(rows).proba)
+        said = self.answer(rows)
+        assert isinstance(said, Probabilities)
+        return said.proba
 
     def predict(self, rows: Any) -> Array:
         return best_labels(self.predict_proba(rows), self.classes_)
 
 
 def as_estimator(stored: Stored, trace: dict[str, Array] | None = None) -> FusedModel:
-    return (FusedClassifier if stored.info.classes else FusedRegressor)(stored, trace)
+    return (FusedClassifier if isinstance(stored.info.task, Classification) else FusedRegressor)(stored, trace)
 
 
 def load(path: str | Path) -> FusedModel:
-    """Open a file from `distill`, `ensemble` or `train`. Nothing in it is unpickled."""
+    """Open a file from `distill`, `ensemble` or `train`. Nothing in it is unpickled.
+
+    Args:
+        path: The model file.
+
+    Returns:
+        A fitted scikit-learn estimator, which also has `to_frame`, `save`, `contributors`, `missing` and `info`.
+    """
     model = as_estimator(Stored.read(path))
     try:
         model._predictor  # noqa: B018
         if not all(np.isfinite(array).all() for array in model.stored.arrays.values()):
             raise damaged(path)
         if model.stored.info.kind == "distilled":
-            model._answer(np.zeros((1, model.n_features_in_)))
+            model.answer(np.zeros((1, model.n_features_in_)))
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, IndexError):

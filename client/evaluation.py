@@ -1,35 +1,38 @@
 """Scoring each site alone, the plain average and the fusion on the same labelled rows."""
 
 from pathlib import Path
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.client.batches import Progress
 from peerfuse.client.labelled import Poll, poll_sites, split_target
+from peerfuse.client.stages import Progress
 from peerfuse.client.swarm import Swarm
 from peerfuse.errors import InputError
-from peerfuse.fusion.evaluate.calibration import Calibration
-from peerfuse.fusion.evaluate.losses import gain, losses
+from peerfuse.fusion.evaluate.losses import Gain, gain, losses
+from peerfuse.fusion.evaluate.poll import POLL_TO_EVALUATE
+from peerfuse.fusion.evaluate.score import SCORE, ScoreOptions
+from peerfuse.fusion.formats.calibration_file import Calibration
 from peerfuse.fusion.formats.model_file import Stored
-from peerfuse.fusion.predict.predict import choose_rule
-from peerfuse.fusion.rules import rule as rules
-from peerfuse.fusion.rules.rule import Fused
+from peerfuse.fusion.predictions import Predictions, Probabilities
+from peerfuse.fusion.rules.base import UNWEIGHTED, SummedRule, Weighting
+from peerfuse.fusion.rules.mean import PlainAverage
+from peerfuse.fusion.rules.table import find_rule
+from peerfuse.fusion.tasks import classes_of
 from peerfuse.tables.reading import Table
 
 AVERAGE = "plain average"
 BINS, MAX_CLASS_BINS = 10, 40
 
 
-def score(said: Fused, y: Array, coverage: float) -> dict[str, Any]:
+def score(said: Predictions, y: Array, coverage: float) -> dict[str, Any]:
     loss = losses(said, y)
     answered = ~np.isnan(loss)
     if not answered.any():
         raise InputError("none of the labelled rows got a prediction; `peerfuse predict` on them says why")
     y, scores = y[answered], {"rows": int(answered.sum())}
-    if said.proba is not None:
+    if isinstance(said, Probabilities):
         from sklearn.metrics import roc_auc_score
 
         proba, truth = said.proba[answered], y[:, None] == np.arange(said.proba.shape[1])
@@ -42,11 +45,9 @@ def score(said: Fused, y: Array, coverage: float) -> dict[str, Any]:
             "auc": float(np.mean(each)) if each else None,
             "brier": float(brier),
         }
-    assert said.mean is not None and said.std is not None
-    reach = NormalDist().inv_cdf((1 + coverage) / 2) * said.std
-    lower, upper = (
-        (said.mean - reach, said.mean + reach) if said.lower is None or said.upper is None else (said.lower, said.upper)
-    )
+    said = said.with_interval(coverage)
+    lower, upper = said.lower, said.upper
+    assert lower is not None and upper is not None
     covered = float(np.mean((lower[answered] <= y) & (y <= upper[answered])))
     return scores | {
         "error": float(loss[answered].mean() ** 0.5),
@@ -65,34 +66,28 @@ def evaluate_swarm(
     via: str | None = None,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
-    poll = poll_sites(swarm, "evaluate", table, target, via, progress)
+    poll = poll_sites(swarm.session, POLL_TO_EVALUATE, table, target, via, progress)
     result = swarm.predict(poll.table, rule, coverage=coverage, calibration=calibration, via=via, progress=progress)
-    facts, y, plain = poll.lineup.facts, poll.y, rules.Weighting()
-    fused = (
-        Fused(proba=result.proba)
-        if facts.classes
-        else Fused(result.prediction, result.std, None, result.lower, result.upper)
-    )
-    rivals = {name: rules.fuse("mean", {name: ballot}, facts, plain) for name, ballot in poll.ballots.items()}
+    facts, y, plain = poll.lineup.facts, poll.y, UNWEIGHTED
+    fused = result.said
+    rivals = {name: ballot.predictions() for name, ballot in poll.ballots.items()}
 
-    def against(rival: Fused) -> dict[str, Any]:
-        return score(rival, y, coverage) | {"gain": gain(losses(fused, y), losses(rival, y), not facts.classes)}
+    def against(rival: Predictions) -> dict[str, Any]:
+        return score(rival, y, coverage) | {"gain": gain(losses(fused, y), losses(rival, y), facts.task)}
 
-    path = calibration or swarm._roster.calibration
+    path = calibration or swarm.session.roster.calibration
     weighting = Calibration.read(path).weighting if path else plain
     summary = {
-        "task": facts.task,
+        "task": facts.task.name,
         "rule": result.rule,
         "rows": len(y),
         "nominal_coverage": coverage,
         "sites": {name: against(rival) for name, rival in rivals.items()},
-        "plain_average": against(rules.fuse("mean", poll.ballots, facts, plain)),
+        "plain_average": against(PlainAverage().fuse(poll.ballots, facts)),
         "fusion": score(fused, y, coverage),
         "missing": poll.missing | result.missing,
         "outliers": result.outliers,
-        "vote": _vote_shares(
-            poll, choose_rule("auto", "auto", facts) if result.rule == "robust" else result.rule, weighting
-        ),
+        "vote": _vote_shares(poll, find_rule(result.rule).base(facts), weighting),
         "root": result.tree.graph["root"],
         "tree": list(result.tree.edges),
     }
@@ -109,7 +104,7 @@ def evaluate_model(path: Path, table: Table, target: str | None, coverage: float
 
     info = (model := load(path)).stored.info
     table, y = split_target(table, target or info.target, set(info.columns), info.classes)
-    scores = score(model._answer(table.frame.drop(columns=list(table.spare))), y, coverage)
+    scores = score(model.answer(table.frame.drop(columns=list(table.spare))), y, coverage)
     task, measure = ("classification", "error rate") if info.classes else ("regression", "RMSE")
     verdict = (
         f"The {info.kind} model of {len(info.contributors)} sites has an {measure} of {scores['error']:.4g} on "
@@ -127,24 +122,18 @@ def evaluate_model(path: Path, table: Table, target: str | None, coverage: float
 
 
 def evaluate_at_sites(swarm: Swarm, stored: Stored) -> dict[str, Any]:
-    answer = swarm._connection.ask("score", {"model": stored.model_dump()})
-    missing = answer["report"]["missing"] | {
-        n: note["failed"] for n, note in answer["sites"].items() if "failed" in note
-    }
-    sites = {
-        n: note | {"tuned_it": n in stored.info.tuned_on} for n, note in answer["sites"].items() if n not in missing
-    }
+    scores, report = swarm.session.connection.ask(SCORE, ScoreOptions(model=stored))
+    missing = report.missing | scores.absent
+    sites = {name: dict(own) | {"tuned_it": name in stored.info.tuned_on} for name, own in scores.sites.items()}
     if not sites:
         raise InputError("no site could score the model; site {}: {}".format(*min(missing.items())))
     return {"sites": sites, "missing": missing}
 
 
-def _vote_shares(poll: Poll, rule: str, weighting: rules.Weighting) -> dict[str, Any]:
+def _vote_shares(poll: Poll, rule: SummedRule, weighting: Weighting) -> dict[str, Any]:
     """Each site's mean share of the weight: over all rows, and for each class or tenth of the target's range."""
-    weights = np.array(
-        [rules.weight(rule, b, rules.trust(rule, name, b, weighting)) for name, b in poll.ballots.items()]
-    )
-    shares, y, classes = weights / np.maximum(weights.sum(axis=0), 1e-300), poll.y, poll.lineup.facts.classes
+    weights = np.array([rule.weight(name, b, poll.lineup.facts, weighting) for name, b in poll.ballots.items()])
+    shares, y, classes = weights / np.maximum(weights.sum(axis=0), 1e-300), poll.y, classes_of(poll.lineup.facts.task)
     if classes:
         common = np.sort(np.argsort(-np.bincount(y[y >= 0], minlength=len(classes)))[:MAX_CLASS_BINS])
         groups = {classes[index]: y == index for index in common}
@@ -180,7 +169,7 @@ def _verdict(summary: dict[str, Any]) -> str:
     return text
 
 
-def describe_gain(gain_: list[float] | None) -> str:
+def describe_gain(gain_: Gain | None) -> str:
     if gain_ is None:
         return ""
     middle, low, high = gain_

@@ -6,21 +6,25 @@ from typing import Any
 
 from peerfuse.agents.config.settings import check_settings
 from peerfuse.agents.protocol.faults import HEALTHY, Faults
-from peerfuse.client.connection import Connection
+from peerfuse.agents.protocol.questions import FAULT, FaultCommand
+from peerfuse.client.connection import Route
+from peerfuse.client.session import HasSession, Session
 from peerfuse.errors import InputError, NoQuorum
 
 
-class FaultControl:
+class FaultControl(HasSession):
     """With `step`, a fault waits for the next job: step 0 is its arrival at the agent, and n is its n-th sum."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._faults = dict.fromkeys(connection.roster.agents, HEALTHY)
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._faults = dict.fromkeys(session.roster.agents, HEALTHY)
 
     def partition(self, *sides: Iterable[str], step: int | None = None) -> None:
         """Cut every link between the sides. Agents that are not named make one more side."""
-        groups = [self._names([side] if isinstance(side, str) else side) for side in sides]
-        if len(named := [name for group in groups for name in group]) > len(set(named)) or not named:
+        groups = [[side] if isinstance(side, str) else list(side) for side in sides]
+        named = [name for group in groups for name in group]
+        self.session.check_agents(*named)
+        if not named or len(named) > len(set(named)):
             raise InputError("a partition needs one or more lists of agents, with no agent on two sides")
         for group in [*groups, [name for name in self._faults if name not in named]]:
             others = tuple(name for name in self._faults if name not in group)
@@ -29,7 +33,7 @@ class FaultControl:
 
     def cut(self, source: str, target: str, step: int | None = None) -> None:
         """Lose everything from `source` to `target`. The other way still works."""
-        self._names([source, target])
+        self.session.check_agents(source, target)
         self._change(source, step, mute_to=(*self._faults[source].mute_to, target))
         self._change(target, step, deaf_to=(*self._faults[target].deaf_to, source))
 
@@ -44,7 +48,8 @@ class FaultControl:
         step: int | None = None,
     ) -> None:
         """Spoil what these agents (or all) send: a delay in seconds, and the chance of each mishap for a frame."""
-        for name in self._names(names or self._faults):
+        self.session.check_agents(*names)
+        for name in names or list(self._faults):
             self._change(
                 name,
                 step,
@@ -56,9 +61,11 @@ class FaultControl:
             )
 
     def slow_model(self, name: str, seconds: float, step: int | None = None) -> None:
+        """Make each call of that agent's model take so many seconds longer."""
         self._change(name, step, model="slow", model_seconds=seconds)
 
     def nan_model(self, name: str, step: int | None = None) -> None:
+        """Make that agent's model answer NaN."""
         self._change(name, step, model="nan")
 
     def wrong_model(self, name: str, step: int | None = None) -> None:
@@ -71,19 +78,14 @@ class FaultControl:
             self._faults[name] = HEALTHY
             self._deliver(name, HEALTHY, None)
 
-    def _names(self, names: Iterable[str]) -> list[str]:
-        names = list(names)
-        if unknown := [name for name in names if name not in self._faults]:
-            raise InputError(f"there is no agent {unknown[0]!r}; the agents are {', '.join(self._faults)}")
-        return names
-
     def _change(self, name: str, step: int | None, **changes: Any) -> None:
-        self._names([name])
+        self.session.check_agents(name)
         faults = check_settings(Faults, self._faults[name].model_dump() | changes, "fault")
         self._deliver(name, faults, step)
         self._faults[name] = faults.model_copy(update={"process": None})
 
     def _deliver(self, name: str, faults: Faults, step: int | None) -> None:
-        if name in self._connection.roster.entry_points:
+        command = check_settings(FaultCommand, {"faults": faults, "step": step}, "fault")
+        if name in self.session.roster.entry_points:
             with contextlib.suppress(NoQuorum):  # it is down, which is fault enough
-                self._connection.ask("fault", {"faults": faults.model_dump(), "step": step}, via=name, only=True)
+                self.session.connection.ask_agent(FAULT, command, Route(name, only=True))

@@ -7,12 +7,17 @@ import numpy as np
 import pandas as pd
 
 from peerfuse._types import Array
-from peerfuse.client.batches import Progress
+from peerfuse.client.batches import ask_in_batches
+from peerfuse.client.connection import Route
 from peerfuse.client.lineup import Lineup
-from peerfuse.client.swarm import Swarm
+from peerfuse.client.session import Asked, Session
+from peerfuse.client.stages import Progress
 from peerfuse.errors import InputError, PeerfuseError, warn
-from peerfuse.fusion.predict.predict import cells_per_row
+from peerfuse.fusion.evaluate.poll import Ballots, PollOptions
+from peerfuse.fusion.predict.options import cells_per_row
 from peerfuse.fusion.rules.ballot import Ballot
+from peerfuse.fusion.runtime.job import Job
+from peerfuse.fusion.tasks import classes_of
 from peerfuse.tables.names import label, match_names
 from peerfuse.tables.reading import Table
 
@@ -63,19 +68,30 @@ class Poll:
 
 
 def poll_sites(
-    swarm: Swarm, kind: str, table: Table, target: str | None, via: str | None, progress: Progress | None
+    session: Session,
+    job: Job[PollOptions, Ballots],
+    table: Table,
+    target: str | None,
+    via: str | None,
+    progress: Progress | None,
 ) -> Poll:
-    lineup = swarm._batches.lineup(via, fresh=True)
+    lineup = session.lineup(via, fresh=True)
+    lineup.require_fitted()
     inputs = {name for profile in lineup.profiles.values() for name in profile.columns or ()}
-    table, y = split_target(table, target or swarm._roster.target, inputs, lineup.facts.classes)
-    rows, select = swarm._prepare(table, via)
-    cells = cells_per_row(lineup.facts, len(lineup.profiles), "robust", "auto", 0)
-    answers = list(swarm._batches.ask(kind, rows, {}, cells, select, progress, via=via))
-    if any(answer["report"]["lineup"] != lineup.id for answer in answers):
-        raise PeerfuseError("a site came, went or reloaded part-way; run the command again")
-    missing, ballots = dict(answers[0]["report"]["missing"]), {}
-    for name in answers[0]["ballots"]:
-        ballot = _joined([answer["ballots"][name] for answer in answers])
+    table, y = split_target(table, target or session.roster.target, inputs, classes_of(lineup.facts.task))
+
+    cells = cells_per_row(lineup.facts, len(lineup.profiles), shares_ballots=True)
+    asked = Asked.of(table)
+    replies = list(
+        ask_in_batches(session, job, asked, lambda rows: PollOptions(rows=rows), cells, Route(via), progress)
+    )
+    if any(report.lineup_id != lineup.id for _, report in replies):
+        raise PeerfuseError("a site came, went or reloaded part-way; ask again")
+
+    missing, ballots = dict(replies[0].report.missing), {}
+    for name, first in replies[0].outcome.by_site.items():
+        parts: list[Any] = [batch.by_site[name] for batch, _ in replies]
+        ballot = first.joined(parts)
         if ballot.ok.any():
             ballots[name] = ballot
         else:
@@ -83,10 +99,3 @@ def poll_sites(
     if not ballots:
         raise InputError(f"no site can take the rows of {table.source}: {next(iter(missing.values()))}")
     return Poll(table, y, lineup, ballots, missing)
-
-
-def _joined(parts: list[dict[str, Any]]) -> Ballot:
-    best = max(parts, key=lambda part: part["ok"].sum())
-    rowwise = [key for key in ("ok", "mean", "std", "proba", "distance") if best[key] is not None]
-    joined: dict[str, Any] = {key: np.concatenate([part[key] for part in parts]) for key in rowwise}
-    return Ballot(**best | joined)

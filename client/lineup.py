@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 from peerfuse.errors import InputError, warn
 from peerfuse.fusion.facts import Facts
@@ -20,11 +20,6 @@ class Lineup:
     profiles: dict[str, Profile]
     warnings: tuple[str, ...]
     _choices: dict[Any, Choice] = field(default_factory=dict)  # the last one made
-
-    @classmethod
-    def of(cls, survey: dict[str, Any]) -> Self:
-        profiles = {name: Profile(**profile) for name, profile in survey["profiles"].items()}
-        return cls(survey["lineup"], Facts(**survey["facts"]), profiles, tuple(survey["warnings"]))
 
     def require_fitted(self) -> None:
         if self.profiles and all(profile.kind == "untrained" for profile in self.profiles.values()):

@@ -3,43 +3,55 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
 import pandas as pd
 
 from peerfuse._types import Array
-from peerfuse.fusion.rules.robust import NAMED
-from peerfuse.fusion.rules.rule import Fused
+from peerfuse.client.connection import Reply
+from peerfuse.fusion.predict.options import Fusion
+from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities, joined
+from peerfuse.fusion.tasks import Classification, classes_of
 from peerfuse.tables.names import typed_labels
 from peerfuse.topology.tree import Tree
 
+OUTLIER_SHARE = 0.5  # of its weight, that a site must be denied to be named
+
+
+class _Votes(NamedTuple):
+    voted: dict[str, Array]  # for each site, on which rows
+    reasons: dict[str, str]  # for each site that missed any
+
 
 class Result:
-    """One entry of each array for each row asked. A row with no prediction has NaN, and its `status` says why.
+    """The swarm's answer. Each array has an entry for each row asked.
 
-    Regression fills `std`, `lower` and `upper`; classification fills `proba` and `classes`; the others are None.
+    Attributes:
+        prediction: The number or the class. A row with none has NaN or None, and its `status` says why.
+        std, lower, upper: For regression, the spread and the interval; otherwise None.
+        proba, classes: For classification, a column of probabilities for each class; otherwise None.
+        label_sets: For classification with a calibration, the labels that each row may have.
+        voters: How many sites voted on each row.
+        rule: The rule that was used.
     """
 
-    def __init__(self, batches: Sequence[dict[str, Any]], masked: bool, threshold: float | None = None) -> None:
+    def __init__(self, batches: Sequence[Reply[Fusion]], masked: bool, threshold: float | None = None) -> None:
         self._batches, self._masked = batches, masked
-        self._reports = [batch["report"] for batch in batches]
-        self.rule: str = batches[0]["rule"]
-        self.voters: Array = self._joined("voters")
+        first = batches[0].outcome
+        self.rule: str = first.rule
+        self.voters: Array = np.concatenate([fusion.voters for fusion, _ in batches])
         self.std: Array | None = None
         self.lower: Array | None = None
         self.upper: Array | None = None
         self.proba: Array | None = None
         self.classes: Array | None = None
-        self.label_sets: list[tuple[Any, ...]] | None = None  # with a calibration
-        if "proba" in batches[0]:
-            self._read_classes(threshold)
+        self.label_sets: list[tuple[Any, ...]] | None = None
+        if isinstance(first.task, Classification):
+            self._read_classes(first.task, threshold)
         else:
-            self.prediction: Array = self._joined("mean")
-            self.std, self.lower, self.upper = self._joined("std"), self._joined("lower"), self._joined("upper")
-            if threshold is not None:
-                self.lower, self.upper = self.prediction - threshold * self.std, self.prediction + threshold * self.std
+            self._read_numbers(threshold)
 
     def __len__(self) -> int:
         return len(self.voters)
@@ -50,17 +62,28 @@ class Result:
             f"{len(self.missing)} missing>"
         )
 
-    def _joined(self, key: str) -> Array:
-        batches = self._batches
-        return np.concatenate([batch[key] for batch in batches]) if len(batches) > 1 else batches[0][key].copy()
+    def _read_numbers(self, threshold: float | None) -> None:
+        said = joined([fusion.said for fusion, _ in self._batches])
+        assert isinstance(said, Numbers)
+        if threshold is not None:
+            said = said.within(threshold)
+        self.said: Predictions = said
+        self.prediction: Array = said.mean
+        self.std, self.lower, self.upper = said.std, said.lower, said.upper
 
-    def _read_classes(self, threshold: float | None) -> None:
+    def _read_classes(self, task: Classification, threshold: float | None) -> None:
         """A class may be known in some batches only, if the one site that knows it came or went."""
-        lists = sorted((report["classes"] for report in self._reports), key=len, reverse=True)
-        names = np.array(list(dict.fromkeys(name for listed in lists for name in listed)))
-        parts = [b["proba"] @ (np.array(b["report"]["classes"])[:, None] == names) for b in self._batches]
-        self.proba, self.classes = np.concatenate(parts), typed_labels(names.tolist(), self._reports[0]["text_labels"])
-        self.prediction = best_labels(self.proba, self.classes)
+        lists = [classes_of(fusion.task) for fusion, _ in self._batches]
+        if len(set(lists)) > 1:
+            every = dict.fromkeys(name for listed in sorted(lists, key=len, reverse=True) for name in listed)
+            task = Classification(classes=tuple(every), text_labels=task.text_labels)
+
+        parts = []
+        for (fusion, _), listed in zip(self._batches, lists, strict=True):
+            assert isinstance(fusion.said, Probabilities)
+            parts.append(np.where(fusion.said.answered[:, None], task.widen(fusion.said.proba, listed), np.nan))
+        self.proba, self.classes = np.concatenate(parts), typed_labels(task.classes, task.text_labels)
+        self.said, self.prediction = Probabilities(self.proba), best_labels(self.proba, self.classes)
         if threshold is not None:
             inside = (1 - self.proba <= threshold) | (self.proba == self.proba.max(axis=1, keepdims=True))
             self.label_sets = [tuple(self.classes[row].tolist()) for row in inside]
@@ -68,24 +91,27 @@ class Result:
     @property
     def messages(self) -> int:
         """Of Eq. 11."""
-        return sum(report["messages"] for report in self._reports)
+        return sum(report.cost.messages for _, report in self._batches)
 
     @property
     def bytes(self) -> int:
         """Of rows and terms, over all links."""
-        return sum(report["bytes"] for report in self._reports)
+        return sum(report.cost.bytes for _, report in self._batches)
 
     @property
     def queries(self) -> int:
-        return sum(report["queries"] for report in self._reports)
+        """Rows, or pairs of a row and a value, that were put to the black boxes."""
+        return sum(report.cost.queries for _, report in self._batches)
 
     @property
     def iterations(self) -> int:
-        return int(max(len(b["trace"]) - 1 if "trace" in b else b["report"]["sums"] for b in self._batches))
+        """Of the cigar solver, or else the sums in a batch."""
+        return max(report.cost.sums if own.trace is None else len(own.trace) - 1 for own, report in self._batches)
 
     @cached_property
     def _tree(self) -> Tree:
-        return Tree(self._reports[-1]["root"], tuple(map(tuple, self._reports[-1]["edges"])))
+        report = self._batches[-1].report
+        return Tree(report.root, report.edges)
 
     @property
     def tree(self) -> nx.Graph:
@@ -96,28 +122,31 @@ class Result:
 
     @property
     def diameter(self) -> int:
+        """Of that tree."""
         return self._tree.diameter
 
+    def _spans(self) -> list[slice]:
+        """Each batch's rows."""
+        ends = np.cumsum([len(fusion.voters) for fusion, _ in self._batches]).tolist()
+        return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
     @cached_property
-    def _votes(self) -> tuple[dict[str, Array], dict[str, str]]:
-        names = sorted({name for report in self._reports for name in (*_members(report), *report["missing"])})
-        voted, reasons, start = {name: np.zeros(len(self), bool) for name in names}, dict[str, str](), 0
-        for batch in self._batches:
-            count = len(batch["voters"])
-            reasons |= batch["report"]["missing"]
-            for name in _members(batch["report"]):
-                note = batch["notes"].get(name, {})
-                if note:
-                    reasons[name] = note.get("failed") or note["why"]
-                skipped = np.unpackbits(note["skipped"], count=count) if "skipped" in note else "failed" in note
-                voted[name][start : start + count] = np.logical_not(skipped)
-            start += count
-        return voted, reasons
+    def _votes(self) -> _Votes:
+        names = sorted({name for _, report in self._batches for name in (*report.members, *report.missing)})
+        votes = _Votes({name: np.zeros(len(self), bool) for name in names}, {})
+        for (fusion, report), span in zip(self._batches, self._spans(), strict=True):
+            votes.reasons.update(report.missing)
+            for name in report.members:
+                votes.voted[name][span] = True
+            for name, abstention in fusion.abstentions.items():
+                votes.voted[name][span] = ~abstention.skips(len(fusion.voters))
+                votes.reasons[name] = abstention.why
+        return votes
 
     @property
     def voted(self) -> dict[str, Array] | None:
         """For each site, the rows that it voted on. Under masks that is not known."""
-        return None if self._masked else self._votes[0]
+        return None if self._masked else self._votes.voted
 
     @cached_property
     def missing(self) -> dict[str, str]:
@@ -127,55 +156,52 @@ class Result:
 
     @property
     def contributors(self) -> list[str]:
-        return [name for name in self._votes[0] if name not in self.missing]
+        """The sites that voted on any row."""
+        return [name for name in self._votes.voted if name not in self.missing]
 
     @property
     def partial(self) -> dict[str, str]:
         """The contributors that voted on some rows only, and why."""
-        return {name: why for name, why in sorted(self._votes[1].items()) if name not in self.missing}
+        return {name: why for name, why in sorted(self._votes.reasons.items()) if name not in self.missing}
 
     @property
     def outliers(self) -> list[str]:
         """The sites that the `robust` rule denied most of their say."""
         denied, claimed = Counter[str](), Counter[str]()
-        for batch in self._batches:
-            for name, pair in batch.get("rejected", {}).items():
-                denied[name], claimed[name] = denied[name] + pair[0], claimed[name] + pair[1]
-        return sorted(name for name in claimed if denied[name] > NAMED * claimed[name])
+        for fusion, _ in self._batches:
+            denied.update({name: own.denied for name, own in fusion.overruled.items()})
+            claimed.update({name: own.claimed for name, own in fusion.overruled.items()})
+        return sorted(name for name in claimed if denied[name] > OUTLIER_SHARE * claimed[name])
 
     @cached_property
     def trace(self) -> dict[str, Array] | None:
         """With the cigar solver: each agent's estimates, by iteration and row. Iteration 0 is its own prediction."""
-        if "trace" not in self._batches[0]:
-            return None
-        trace, start = dict[str, Array](), 0
-        for batch in self._batches:
-            for slot, name in enumerate(sorted(_members(batch["report"]))):
-                own = trace.setdefault(name, np.full((self.iterations + 1, len(self)), np.nan))
-                own[:, start : start + len(batch["voters"])] = batch["trace"][:, :, slot]
-            start += len(batch["voters"])
+        trace: dict[str, Array] = {}
+        for (fusion, report), span in zip(self._batches, self._spans(), strict=True):
+            if fusion.trace is None:
+                return None
+            for slot, name in enumerate(report.members):
+                own = trace.setdefault(name, np.full((len(fusion.trace), len(self)), np.nan))
+                own[:, span] = fusion.trace[:, :, slot]
         return trace
 
     @cached_property
     def status(self) -> Array:
-        status, needed = np.full(len(self), "ok", dtype=object), self._batches[0]["needed"]
-        voted, reasons = self._votes
-        for row in np.flatnonzero(self.voters < needed):
-            blamed = next((name for name in (*self.partial, *self.missing) if not voted[name][row]), None)
-            cause = f" ({blamed}: {reasons[blamed]})" if blamed and not self._masked else ""
-            status[row] = f"too few voters: {self.voters[row]} of the {needed} needed{cause}"
+        """For each row, "ok" or why it has no prediction."""
+        status, needed = np.full(len(self), "ok", dtype=object), self._batches[0].outcome.needed
+        short = np.flatnonzero(self.voters < needed)
+        suspects = {} if self._masked or not len(short) else self.partial | self.missing
+        for row in short:
+            causes = (f" ({name}: {why})" for name, why in suspects.items() if not self._votes.voted[name][row])
+            status[row] = f"too few voters: {self.voters[row]} of the {needed} needed{next(causes, '')}"
         return status
 
     def to_frame(self) -> pd.DataFrame:
         """The table that `peerfuse predict` writes."""
-        columns = prediction_columns(Fused(self.prediction, self.std, self.proba, self.lower, self.upper), self.classes)
+        frame = prediction_frame(self.said, self.classes)
         if self.label_sets is not None:
-            columns["label_set"] = ["|".join(map(str, labels)) for labels in self.label_sets]
-        return pd.DataFrame(columns | {"voters": self.voters, "status": self.status})
-
-
-def _members(report: dict[str, Any]) -> list[str]:
-    return [report["root"], *(child for _, child in report["edges"])]
+            frame["label_set"] = ["|".join(map(str, labels)) for labels in self.label_sets]
+        return frame.assign(voters=self.voters, status=self.status)
 
 
 def best_labels(proba: Array, classes: Array) -> Array:
@@ -184,8 +210,9 @@ def best_labels(proba: Array, classes: Array) -> Array:
     return np.asarray(np.where(unanswered, np.array(None), best.astype(object)) if unanswered.any() else best)
 
 
-def prediction_columns(said: Fused, classes: Array | None) -> dict[str, Any]:
-    if said.proba is None or classes is None:
-        return {"prediction": said.mean, "std": said.std, "lower": said.lower, "upper": said.upper}
+def prediction_frame(said: Predictions, classes: Array | None) -> pd.DataFrame:
+    if isinstance(said, Numbers):
+        return pd.DataFrame({"prediction": said.mean, "std": said.std, "lower": said.lower, "upper": said.upper})
+    assert classes is not None
     each = {f"p_{name}": column for name, column in zip(classes, said.proba.T, strict=True)}
-    return {"prediction": best_labels(said.proba, classes), **each}
+    return pd.DataFrame({"prediction": best_labels(said.proba, classes), **each})

@@ -1,34 +1,33 @@
-"""The kinds of job that an agent runs, and the permission that each needs from a site."""
+"""The kinds of job that an agent runs. A new one is a file with a `Job` in it, and a line here."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from peerfuse._types import Frozen
-from peerfuse.fusion.distill import distill
-from peerfuse.fusion.ensemble import ensemble
-from peerfuse.fusion.evaluate import score
-from peerfuse.fusion.predict import predict
-from peerfuse.fusion.runtime.steps import Method
-from peerfuse.fusion.survey import survey
-from peerfuse.fusion.train import train as training
+from peerfuse.fusion.distill.distill import DISTILL
+from peerfuse.fusion.ensemble.ensemble import ENSEMBLE, VISIT
+from peerfuse.fusion.evaluate.poll import POLL_TO_CALIBRATE, POLL_TO_EVALUATE
+from peerfuse.fusion.evaluate.score import SCORE
+from peerfuse.fusion.predict.predict import PREDICT
+from peerfuse.fusion.runtime.job import Job
+from peerfuse.fusion.survey.survey import SURVEY
+from peerfuse.fusion.train.train import TRAIN_FINISH, TRAIN_STAGE, TRAIN_START
+
+JOBS: list[Job[Any, Any]] = [
+    SURVEY,
+    PREDICT,
+    POLL_TO_EVALUATE,
+    POLL_TO_CALIBRATE,
+    SCORE,
+    DISTILL,
+    ENSEMBLE,
+    VISIT,
+    TRAIN_START,
+    TRAIN_STAGE,
+    TRAIN_FINISH,
+]
 
 
-class JobKind(NamedTuple):
-    method: Callable[..., Method[dict[str, Any]]]  # takes the seat, the facts and the options
-    options: type[Frozen]
-    permission: str | None
-    needs_quorum: bool = True
-
-
-JOBS = {
-    "survey": JobKind(lambda me, _, job: survey.survey(me, job), survey.SurveyOptions, None),
-    "predict": JobKind(predict.predict, predict.PredictOptions, "predict"),
-    "evaluate": JobKind(predict.ballots, predict.BallotsOptions, "evaluate"),
-    "calibrate": JobKind(predict.ballots, predict.BallotsOptions, "calibrate"),
-    "distill": JobKind(distill.distill, distill.DistillOptions, "distill"),
-    "score": JobKind(score.score_at_sites, score.ScoreOptions, "score", needs_quorum=False),
-    "ensemble": JobKind(ensemble.ensemble, ensemble.EnsembleOptions, "ensemble"),
-    "visit": JobKind(partial(ensemble.ensemble, server=True), ensemble.EnsembleOptions, "ensemble", needs_quorum=False),
-    "train": JobKind(training.train, training.TrainOptions, "train"),
-}
+def find_job(name: str) -> Job[Any, Any] | None:
+    for job in JOBS:
+        if job.name == name:
+            return job
+    return None

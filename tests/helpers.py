@@ -13,11 +13,9 @@ import psutil
 from scipy import stats
 
 from peerfuse.experts.site import Site, load_site
-from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.predict.predict import PredictOptions, predict
-from peerfuse.fusion.runtime.in_memory import run_together
-from peerfuse.fusion.runtime.steps import Seat
-from peerfuse.fusion.survey.survey import SurveyOptions, survey
+from peerfuse.fusion.in_memory import InMemorySwarm
+from peerfuse.fusion.predict.options import Cigar, PredictOptions
+from peerfuse.fusion.predict.predict import PREDICT
 from peerfuse.tables.rows import Rows
 
 ROOT = Path(__file__).parent.parent
@@ -70,23 +68,18 @@ def regression_table(count, seed=0):
     return frame.assign(y=3 * np.sin(frame.a) + frame.b**2 / 2 + frame.c + 0.3 * draws.normal(size=count))
 
 
-class InMemory:
-    """Sites that run a method with no network."""
+class InMemory(InMemorySwarm):
+    """Takes sites as LocalSwarm does."""
 
-    def __init__(self, sites, target=None, quorum=1, masked=False, classes=None):
+    def __init__(self, sites, target=None, **settings):
         given = {name: site if isinstance(site, Site) else Site(site) for name, site in sites.items()}
-        self.sites = {name: load_site(name, site, target) for name, site in given.items()}
-        self.quorum, self.masked = quorum, masked
-        self.survey = self.run(lambda seat: survey(seat, SurveyOptions(classes=classes)))
-        self.facts = Facts(**self.survey["facts"])
+        super().__init__({name: load_site(name, site, target) for name, site in given.items()}, **settings)
 
-    def run(self, method):
-        members = tuple(sorted(self.sites))
-        seats = {name: Seat(site, members, members[0], self.quorum, self.masked) for name, site in self.sites.items()}
-        return run_together({name: method(seat) for name, seat in seats.items()})[members[0]]
-
-    def predict(self, rows, **options):
-        return self.run(lambda seat: predict(seat, self.facts, PredictOptions(rows=Rows.of(rows), **options)))
+    def predict(self, rows, solver="auto", **options):
+        """The outcome's fields, and those of its predictions, by name."""
+        cigar = Cigar() if solver == "cigar" else None
+        fusion = self.ask(PREDICT, PredictOptions(rows=Rows.of(rows), cigar=cigar, **options))
+        return dict(fusion) | vars(fusion.said)
 
 
 def cli(*args, code=0, **options):

@@ -11,7 +11,7 @@ from sklearn.linear_model import BayesianRidge, SGDRegressor
 import peerfuse
 from peerfuse.agents.config.settings import read_settings
 from peerfuse.agents.config.setup import deployed_setup
-from peerfuse.fusion.evaluate.calibration import Calibration
+from peerfuse.fusion.formats.calibration_file import Calibration
 from peerfuse.launcher.chaos.scenario import Scenario
 
 FOLDER = ROOT / "tests/formats/1"

@@ -9,6 +9,7 @@ import math
 from functools import partial
 
 from peerfuse.agents.config.roster import Roster
+from peerfuse.agents.protocol.effects import Effects, Outbox
 from peerfuse.agents.protocol.link import BEATS_PER_TIMEOUT, Link, swarm_tag
 from peerfuse.agents.protocol.messages import Answer, Ask, Problem, decode, encode
 from peerfuse.fusion.runtime.packing import WireError
@@ -22,7 +23,7 @@ class Asker:
 
     def __init__(self, roster: Roster, epoch: int) -> None:
         self._roster, self._epochs = roster, itertools.count(epoch)
-        self.frames: list[tuple[str, bytes | None]] = []
+        self._outbox = Outbox()
         self.answer: Answer | None = None
         self.agent: str | None = None  # the one that has the job, or that answered last
         self._links: dict[str, Link] = {}
@@ -42,7 +43,6 @@ class Asker:
         for name, link in list(self._links.items()):
             if name != first or now - self._ticked_at > link.timeout / BEATS_PER_TIMEOUT:  # it may have forgotten us
                 self._close(name)
-        self.tick(now)
 
     @property
     def due(self) -> float:
@@ -79,19 +79,20 @@ class Asker:
                 self._failures[peer], self._dial_at = cause, now
                 self.agent = None if peer == self.agent else self.agent
 
-    def tick(self, now: float) -> None:
-        if self._ask is None:
-            return
+    def tick(self, now: float) -> Effects:
+        if self._ask is not None:
+            self._advance(self._ask, now)
+        return self._outbox.take()
+
+    def _advance(self, ask: Ask, now: float) -> None:
         self._ticked_at = now
         for name, link in list(self._links.items()):
             if link.silent(now):
                 self.closed(name, f"no answer for {link.timeout:g} s", now)
         if now >= self._deadline + (1 if self.agent else 0):  # the agent's own word comes first, and says more
-            self._finish(
-                self._failed(Problem("time", f"out of time after {self._ask.seconds:.3g} s; see `deadline`", {}))
-            )
+            self._finish(self._failed(Problem.out_of_time(ask.seconds)))
         elif self.agent is None:
-            self._search(self._ask, now)
+            self._search(ask, now)
         for link in self._links.values():
             link.tick(now)
 
@@ -109,11 +110,11 @@ class Asker:
             names, self._untried = self._untried[:count], self._untried[count:]
             tag, timeout = swarm_tag(self._roster.name), self._roster.peer_timeout
             for name in names:
-                self._links[name] = Link(tag, self._epochs, timeout, partial(self._emit, name), now)
+                self._links[name] = Link(tag, self._epochs, timeout, partial(self._outbox.send, name), now)
             self._dial_at = now + (timeout if names == [self._via] else STAGGER)
 
     def _answered(self, answer: Answer, now: float) -> None:
-        self._untried = [name for name in self._untried if name not in answer.members] if answer.problem else []
+        self._untried = [name for name in self._untried if name not in answer.in_reach] if answer.problem else []
         if (
             answer.problem
             and answer.problem.kind == "quorum"
@@ -121,7 +122,7 @@ class Asker:
             and self.agent
             and self.agent != self._via
         ):
-            if self._refusal is None or len(answer.members) > len(self._refusal.members):
+            if self._refusal is None or len(answer.in_reach) > len(self._refusal.in_reach):
                 self._refusal = answer
             self._close(self.agent)
             self.agent, self._dial_at, self._give_up_at = None, now, now + OTHER_SIDE
@@ -129,14 +130,11 @@ class Asker:
             self._finish(answer)
 
     def _failed(self, problem: Problem) -> Answer:
-        return Answer(self._ask.job if self._ask else 0, {}, problem)
+        return Answer(self._ask.job if self._ask else 0, problem=problem)
 
     def _finish(self, answer: Answer) -> None:
         self.answer, self._ask = answer, None
 
-    def _emit(self, peer: str, frame: bytes | None) -> None:
-        self.frames.append((peer, frame))
-
     def _close(self, peer: str) -> None:
         del self._links[peer]
-        self._emit(peer, None)
+        self._outbox.hang_up(peer)

@@ -2,133 +2,176 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from peerfuse._types import Array
-from peerfuse.agents.protocol.messages import Addressed, Letter, Start, Term
-from peerfuse.fusion.runtime import masks
-from peerfuse.fusion.runtime.packing import WireError
-from peerfuse.fusion.runtime.steps import Compute, Method, Query, Receive, Seat, Send, Step, Sum, Total
+from peerfuse.agents.protocol.messages import Addressed, Cost, Ended, Letter, Start, Term
+from peerfuse.fusion.runtime import sums
+from peerfuse.fusion.runtime.job import Part
+from peerfuse.fusion.runtime.packing import Parcel, WireError
+from peerfuse.fusion.runtime.steps import Compute, Query, Receive, Send, Step, Sum, Total
 from peerfuse.topology.summation import TreeSum
 from peerfuse.topology.tree import Tree
 
 MAX_UNREAD_LETTERS = 16  # from one sender
-Partial = tuple[Array | None, dict[str, Any], int]  # the values, notes and queries of some of the members
+SMALL_JOB_BYTES = 32 << 10  # so small that it costs nothing to keep while its total is on the way
+NOT_YET: Any = object()  # in place of a step's result
 
 
-def add(parts: list[Partial]) -> Partial:
-    """The one place where terms are added. Masked terms are digits, and are added as such."""
+class Subtotal(NamedTuple):
+    """Of some of the members."""
+
+    values: Array | None
+    notes: dict[str, Parcel]
+    queries: int
+
+
+def add(parts: list[Subtotal]) -> Subtotal:
     values, notes, queries = parts[0]
-    arrays = []
-    for more, more_notes, more_queries in parts[1:]:
-        if values is not None and more is not None and more.shape == values.shape and more.dtype == values.dtype:
-            arrays.append(more)
-        elif more is not values:
+    for part in parts[1:]:
+        if not sums.alike(values, part.values):
             raise WireError("a neighbour's term has another shape")
-        notes = notes | more_notes if more_notes else notes
-        queries += more_queries
-    if values is not None and arrays:
-        values = masks.add([values, *arrays]) if values.dtype == masks.DIGIT else sum(arrays, values)
-    return values, notes, queries
+        if part.notes:
+            notes = notes | part.notes
+        queries += part.queries
+    if values is not None:
+        values = sums.add([part.values for part in parts])  # type: ignore[misc]
+    return Subtotal(values, notes, queries)
 
 
 class Attempt:
-    """After any call, `outbox` holds messages to send, `work` a call to make, and `result` is set once it is over."""
+    """After `resume` or `hear`, there may be messages to send, and work to hand off; or the attempt may be `over`."""
 
     def __init__(
-        self,
-        start: Start,
-        tree: Tree,
-        seat: Seat,
-        method: Method[dict[str, Any]],
-        at_step: Callable[[int], None],
+        self, start: Start, tree: Tree, part: Part, deadline: float, model: int, at_step: Callable[[int], None]
     ) -> None:
-        self.start, self.tree, self.seat = start, tree, seat
-        self.neighbours = tree.neighbours[seat.name]
-        self.outbox: list[Addressed] = []
-        self.unhurried: list[Addressed] = []  # to send some time after the result
-        self.work: Query | Compute | None = None
-        self.result: dict[str, Any] | None = None
-        self.sums = self.queries = self.term_bytes = 0
-        self.rounds = tree.diameter if start.ask.schedule == "rounds" else None
-        self._method, self._at_step = method, at_step
-        self._sums: dict[int, TreeSum[Partial]] = {}
-        self._own: Partial | None = None  # set while a sum is under way
-        self._can_wait = False
-        self._awaited: str | None = None  # set while a letter is waited for
-        self._letters: dict[str, deque[Any]] = defaultdict(deque)
+        """`model` numbers the site's model among those that the agent has loaded."""
+        self.id, self.start, self.tree, self.deadline, self.model = start.attempt, start, tree, deadline, model
+        self.seat, self._method, self._rows = part
+        self.neighbours = tree.neighbours[self.seat.name]
+        self._at_step = at_step
+        self._rounds = tree.diameter if start.ask.schedule == "rounds" else None
 
-    def resume(self, value: Any = None, error: BaseException | None = None) -> None:
+        self.over = False
+        self.outcome: Parcel | None = None  # at the opener
+        self.unhurried: list[Addressed] = []  # to send some time after the outcome
+        self._messages: list[Addressed] = []
+        self._work: Query | Compute | None = None
+
+        self._sums_done = self._queries = self._term_bytes = 0
+        self._sums: dict[int, TreeSum[Subtotal]] = {}
+        self._own: Subtotal | None = None  # set while a sum is under way
+        self._likely_last = self._holding = False
+        self._ended: tuple[str, int] | None = None  # a neighbour that has finished, and after how many sums
+
+        self._awaited: str | None = None  # set while a letter is waited for
+        self._letters: dict[str, deque[Parcel]] = defaultdict(deque)
+
+    def resume(self, value: Any = None, error: Exception | None = None) -> None:
         """Run the method until it must wait."""
         try:
             step = self._method.throw(error) if error else self._method.send(value)
-            while (ready := self._begin(step)) is not None:
-                step = self._method.send(ready[0])
+            while (result := self._begin(step)) is not NOT_YET:
+                step = self._method.send(result)
         except StopIteration as stop:
-            self.result = stop.value
+            self.over, self.outcome = True, stop.value
+            if not self._likely_last:  # a neighbour that expects another sum must not wait for it
+                self._messages += [(name, Ended(self.id, self._sums_done)) for name in self.neighbours]
 
-    def hear(self, peer: str, message: Term | Letter) -> None:
-        if isinstance(message, Letter):
+    def hear(self, peer: str, message: Term | Letter | Ended) -> None:
+        if isinstance(message, Term):
+            if message.step - self._sums_done in (0, 1):  # a neighbour can't be further ahead without our term
+                self._sum(message.step).hear(peer, message.round, Subtotal(*message[3:]))
+            result = self._advance_sum()
+        elif isinstance(message, Letter):
             self._route(message)
-            ready = self._next_letter()
+            result = self._next_letter()
         else:
-            if message.step in (self.sums, self.sums + 1):  # a neighbour can't be further ahead without our term
-                self._sum(message.step).hear(peer, message.round, message[3:])
-            ready = self._advance_sum()
-        if ready is not None:
-            self.resume(ready[0])
+            self._ended = peer, message.sums
+            result = self._advance_sum()
+        if result is not NOT_YET:
+            self.resume(result)
 
-    def _begin(self, step: Step) -> tuple[Any] | None:
+    def take_messages(self) -> list[Addressed]:
+        messages, self._messages = self._messages, []
+        return messages
+
+    def take_work(self) -> Query | Compute | None:
+        work, self._work = self._work, None
+        return work
+
+    def cost(self) -> Cost:
+        links = len(self.tree.edges)
+        messages_a_sum = 2 * links * (self._rounds or 1)
+        row_bytes = self._rows.values.nbytes * links if self._rows else 0
+        sums_done = self._sums_done
+        return Cost(sums_done, sums_done * messages_a_sum, self._term_bytes * messages_a_sum + row_bytes, self._queries)
+
+    def _begin(self, step: Step) -> Any:
         """The step's result, if it is there at once."""
         if self.unhurried:  # the job goes on, so the others need that total now
-            self.outbox, self.unhurried = self.outbox + self.unhurried, []
+            self._messages += self.unhurried
+            self.unhurried = []
         if isinstance(step, Sum):
-            self._at_step(self.sums + 1)
-            # In a single pass, nothing that the opener hears depends on what it sends.
-            values, self._can_wait = step.values, step.can_wait and self.rounds is None and self.seat.opens
-            self.term_bytes += 0 if values is None else values.nbytes
-            self._own = values, {} if step.note is None else {self.seat.name: step.note}, self.seat.queries
-            return self._advance_sum()
+            return self._begin_sum(step)
         if isinstance(step, Send):
-            self._route(Letter(self.start.attempt, self.seat.name, step.to, step.payload))
-            return (None,)
+            self._route(Letter(self.id, self.seat.name, step.to, step.parcel))
+            return None
         if isinstance(step, Receive):
             self._awaited = step.sender
             return self._next_letter()
-        self.work = step
-        return None
+        self._work = step
+        return NOT_YET
 
-    def _sum(self, step: int) -> TreeSum[Partial]:
+    def _begin_sum(self, step: Sum) -> Any:
+        self._at_step(self._sums_done + 1)
+        size = 0 if step.values is None else step.values.nbytes
+        self._term_bytes += size
+        self._likely_last = step.likely_last
+        # In a single pass, nothing that the opener hears depends on what it sends.
+        may_hold = step.likely_last and self._rounds is None and self.seat.opens
+        self._holding = may_hold and size + self.start.ask.options.nbytes <= SMALL_JOB_BYTES
+
+        notes: dict[str, Any] = {} if step.note is None else {self.seat.name: step.note}
+        self._own = Subtotal(step.values, notes, self.seat.queries)
+        return self._advance_sum()
+
+    def _sum(self, step: int) -> TreeSum[Subtotal]:
         if step not in self._sums:
-            self._sums[step] = TreeSum(self.neighbours, add, self.rounds)
+            self._sums[step] = TreeSum(self.neighbours, add, self._rounds)
         return self._sums[step]
 
-    def _advance_sum(self) -> tuple[Total] | None:
+    def _advance_sum(self) -> Any:
         if self._own is None:
-            return None
-        current, box = self._sum(self.sums), self.unhurried if self._can_wait else self.outbox
-        for peer, round_, part in current.advance(self._own):
-            box.append((peer, Term(self.start.attempt, self.sums, round_, *part)))
+            return NOT_YET
+        step = self._sums_done
+        if self._ended and step >= self._ended[1]:
+            raise RuntimeError(f"it expects another sum, but {self._ended[0]} has ended the job")
+
+        current, box = self._sum(step), self.unhurried if self._holding else self._messages
+        for peer, round_, subtotal in current.advance(self._own):
+            box.append((peer, Term(self.id, step, round_, *subtotal)))
         if current.total is None:
-            return None
-        values, notes, self.queries = current.total
-        del self._sums[self.sums]
+            return NOT_YET
+
+        values, notes, self._queries = current.total
+        del self._sums[step]
         self._own = None
-        self.sums += 1
-        return (Total(values, notes),)
+        self._sums_done += 1
+        return Total(values, notes)
 
     def _route(self, letter: Letter) -> None:
         if letter.to not in self.tree.neighbours or letter.sender not in self.tree.neighbours:
             raise WireError("a letter names a site that is not a member")
         if letter.to != self.seat.name:
-            self.outbox.append((self.tree.next_hop(self.seat.name, letter.to), letter))
+            self._messages.append((self.tree.next_hop(self.seat.name, letter.to), letter))
         elif len(self._letters[letter.sender]) < MAX_UNREAD_LETTERS:
-            self._letters[letter.sender].append(letter.payload)
+            self._letters[letter.sender].append(letter.parcel)
         else:
             raise WireError("too many unread letters")
 
-    def _next_letter(self) -> tuple[Any] | None:
+    def _next_letter(self) -> Any:
         if self._awaited is None or not self._letters[self._awaited]:
-            return None
+            return NOT_YET
         sender, self._awaited = self._awaited, None
-        return (self._letters[sender].popleft(),)
+        return self._letters[sender].popleft()

@@ -1,65 +1,74 @@
-"""The calls that an agent has handed off its loop. The black box takes one at a time, under a time limit."""
+"""The calls that an agent has handed off its loop. A black box takes one at a time, under a time limit."""
 
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Container
-from typing import Any
+from collections.abc import Container
+from dataclasses import dataclass, field
 
+from peerfuse.agents.protocol.effects import Call, Outbox
 from peerfuse.agents.protocol.messages import AttemptId
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.fusion.runtime.steps import Compute, Query
 
 
+@dataclass
+class _Line:
+    """The queries for one model."""
+
+    waiting: deque[tuple[AttemptId, Query]] = field(default_factory=deque)
+    running: int | None = None  # its ticket
+    due: float = math.inf
+    overdue: bool = False
+
+
 class Calls:
-    """The driver runs what appears in `ready`, and reports back with the ticket."""
+    """Each loaded model has a line of its own, so a call that is stuck in an old one holds up nothing of the new."""
 
-    def __init__(self) -> None:
-        self.ready: list[tuple[int, Callable[[], Any]]] = []
-        self.due = math.inf
-        self._tickets = itertools.count()
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox, self._tickets = outbox, itertools.count()
         self._owners: dict[int, AttemptId] = {}
-        self._queue: deque[tuple[AttemptId, Query]] = deque()
-        self._querying: int | None = None
-        self._overdue = False
+        self._lines: dict[int, _Line] = {}  # by the model's number, while they are in use
 
-    def submit(self, attempt: AttemptId, step: Query | Compute) -> None:
+    @property
+    def due(self) -> float:
+        return min([line.due for line in self._lines.values()], default=math.inf)
+
+    def submit(self, attempt: AttemptId, step: Query | Compute, model: int) -> None:
         if isinstance(step, Query):
-            self._queue.append((attempt, step))
+            self._lines.setdefault(model, _Line()).waiting.append((attempt, step))
         else:
             self._hand_off(attempt, step)
 
-    def done(self, ticket: int) -> AttemptId | None:
+    def returned(self, ticket: int) -> AttemptId | None:
         """The attempt that waits for this call, if one still does."""
-        if ticket == self._querying:
-            self._querying, self._overdue, self.due = None, False, math.inf
+        for model, line in list(self._lines.items()):
+            if line.running == ticket:
+                line.running, line.overdue, line.due = None, False, math.inf
+                if not line.waiting:
+                    del self._lines[model]
         return self._owners.pop(ticket, None)
 
-    def give_up_on_model(self) -> None:
-        """The model has been replaced, so a call that is stuck in the old one blocks nothing."""
-        if self._overdue:
-            self._querying, self._overdue = None, False
-
     def tick(self, now: float, timeout: float, live: Container[AttemptId]) -> list[tuple[AttemptId, ModelFailure]]:
-        """Start the next query, and return those that have failed."""
+        """Start the next queries, and return those that have failed."""
         failed = []
-        if self._querying is not None and now >= self.due:
-            failed.append(
-                (self._owners.pop(self._querying), ModelFailure(f"the model ran past model_timeout ({timeout:g} s)"))
-            )
-            self._overdue, self.due = True, math.inf
-        while self._queue and (self._querying is None or self._overdue or self._queue[0][0] not in live):
-            attempt, step = self._queue.popleft()
-            if self._overdue:  # a thread can't be stopped, and a second call into the same model may not be safe
-                failed.append(
-                    (attempt, ModelFailure("the model is still busy with a call that ran past model_timeout"))
-                )
-            elif attempt in live:
-                self._querying, self.due = self._hand_off(attempt, step), now + timeout
+        for line in self._lines.values():
+            if line.running is not None and now >= line.due:
+                line.overdue, line.due = True, math.inf
+                why = f"the model ran past model_timeout ({timeout:g} s)"
+                failed.append((self._owners.pop(line.running), ModelFailure(why)))
+
+            while line.waiting and (line.running is None or line.overdue or line.waiting[0][0] not in live):
+                attempt, step = line.waiting.popleft()
+                if line.overdue:  # a thread can't be stopped, and a second call into the same model may not be safe
+                    why = "the model is still busy with a call that ran past model_timeout"
+                    failed.append((attempt, ModelFailure(why)))
+                elif attempt in live:
+                    line.running, line.due = self._hand_off(attempt, step), now + timeout
         return failed
 
     def _hand_off(self, attempt: AttemptId, step: Query | Compute) -> int:
         ticket = next(self._tickets)
         self._owners[ticket] = attempt
-        self.ready.append((ticket, step.call))
+        self._outbox.call(Call(ticket, step.call))
         return ticket

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 
 from peerfuse.fusion.runtime.packing import MAX_MESSAGE
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 
 # Version, swarm, kind, the sender's epoch, the receiver's, a sequence number, and how many have been received.
 # The first three fields keep their places in every version, so that a mismatch can be named.

@@ -16,7 +16,6 @@ from peerfuse.agents.protocol.messages import News, encode
 from peerfuse.topology.membership import Membership, Record
 
 log = logging.getLogger("peerfuse")
-Emit = Callable[[str, bytes | None], None]  # a frame for a peer, or None to close the connection to it
 REPAIR_EVERY = 0.5
 PROBE_LIFE = 2.0
 DYING_SECONDS = 0.05  # a process that is exiting still accepts a connection, and looks like one with a wrong key
@@ -24,9 +23,18 @@ RESCUERS = 8  # about this many agents dial one that has just been lost
 
 
 class Mesh:
-    def __init__(self, name: str, roster: Roster, epochs: Iterator[int], draws: random.Random, emit: Emit, now: float):
+    def __init__(
+        self,
+        name: str,
+        roster: Roster,
+        epochs: Iterator[int],
+        draws: random.Random,
+        emit: Callable[[str, bytes], None],
+        hang_up: Callable[[str], None],
+        now: float,
+    ) -> None:
         self.name, self.roster = name, roster
-        self._epochs, self._draws, self._emit = epochs, draws, emit
+        self._epochs, self._draws, self._emit, self._hang_up = epochs, draws, emit, hang_up
         self.stamp = draws.getrandbits(63)
         self.view = Membership(Record(name, next(epochs), self.stamp, (), {}))
         self.links: dict[str, Link] = {}
@@ -103,7 +111,7 @@ class Mesh:
                 was_up, known = link.up, peer in self._refused and not link.up
                 link.reset(now)
                 self._refused.discard(peer)
-                self._emit(peer, None)  # the next hello looks the name up again, and dials afresh
+                self._hang_up(peer)  # the next hello looks the name up again, and dials afresh
                 self._lost(peer, self._causes[peer] if known else self._silence(peer), was_up, now)
         for peer in [peer for peer, review_at in self._extra.items() if now >= review_at]:
             if self.is_up(peer) and (
@@ -179,7 +187,7 @@ class Mesh:
         self._extra.pop(peer, None)
         self._causes.pop(peer, None)
         self._refused.discard(peer)
-        self._emit(peer, None)
+        self._hang_up(peer)
         self._announce(now)
 
     def _lost(self, peer: str, cause: str, was_up: bool, now: float) -> None:

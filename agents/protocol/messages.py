@@ -1,17 +1,23 @@
 """Every message of the protocol. On the wire each is a list: its place in `KINDS`, and then its fields."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple, cast
 
 import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
+from peerfuse._types import Array
 from peerfuse.agents.config.roster import MAX_SECONDS
 from peerfuse.errors import InputError, NoQuorum, OutOfTime, PeerfuseError, one_line
-from peerfuse.fusion.runtime.packing import WireError, pack, unpack
+from peerfuse.fusion.runtime.packing import Parcel, WireError, pack, unpack
 from peerfuse.topology.membership import Record
 from peerfuse.topology.summation import Schedule
 
 AttemptId = tuple[str, int, int]  # the opener, the version of its record, and a count: each is above the last
+LONGEST_TEXT = 2000  # of a problem
+REASONS_SHOWN = 8
+NOBODY: Mapping[str, str] = {}
 
 
 class Problem(NamedTuple):
@@ -19,24 +25,32 @@ class Problem(NamedTuple):
 
     kind: Literal["retry", "stranger", "input", "quorum", "time", "failed"]
     message: str
-    names: dict[str, str]  # the sites that are missing, or the one that is not listed
+    names: Mapping[str, str] = NOBODY  # the sites that are missing, or the one that is not listed
 
     @classmethod
-    def of(cls, error: Exception, site: str) -> "Problem":
+    def of(cls, error: BaseException, site: str) -> "Problem":
+        """Whatever the error holds, this can be sent."""
+        text = one_line(error)[:LONGEST_TEXT]
         if isinstance(error, NoQuorum):
-            return cls("quorum", str(error), error.missing)
+            return cls("quorum", text, {str(name): str(why)[:LONGEST_TEXT] for name, why in error.missing.items()})
         if isinstance(error, InputError):
-            return cls("input", str(error), {})
-        return cls("failed", f"the job failed at site {site}: {one_line(error)}", {})
+            return cls("input", text)
+        return cls("failed", f"the job failed at site {site}: {text}")
+
+    @classmethod
+    def out_of_time(cls, seconds: float, setback: str = "") -> "Problem":
+        cause = f"; the last attempt ended because {setback}" if setback else ""
+        return cls("time", f"out of time after {seconds:.3g} s{cause}; see `deadline`")
 
     def error(self) -> PeerfuseError:
-        if self.kind == "quorum":
-            alike: dict[str, list[str]] = {}
-            for name, why in self.names.items():
-                alike.setdefault(why, []).append(name)
-            listed = "; ".join(f"{', '.join(names)}: {why}" for why, names in list(alike.items())[:8])
-            return NoQuorum(f"no quorum: {self.message}" + (f" ({listed})" if listed else ""), self.names)
-        return {"input": InputError, "time": OutOfTime}.get(self.kind, PeerfuseError)(self.message)
+        if self.kind != "quorum":
+            return {"input": InputError, "time": OutOfTime}.get(self.kind, PeerfuseError)(self.message)
+        by_reason = defaultdict(list)
+        for name, why in self.names.items():
+            by_reason[why].append(name)
+        reasons = [f"{', '.join(names)}: {why}" for why, names in by_reason.items()][:REASONS_SHOWN]
+        listed = f" ({'; '.join(reasons)})" if reasons else ""
+        return NoQuorum(f"no quorum: {self.message}{listed}", dict(self.names))
 
 
 class Ask(NamedTuple):
@@ -44,19 +58,44 @@ class Ask(NamedTuple):
 
     job: int
     kind: str
-    options: dict[str, Any]
+    options: Parcel
     seconds: Annotated[float, Field(gt=0, le=MAX_SECONDS)]
     schedule: Schedule = "once"
     masked: bool = False
 
 
+class Cost(NamedTuple):
+    """Of the attempt that succeeded."""
+
+    sums: int = 0
+    messages: int = 0  # of Eq. 11
+    bytes: int = 0  # of rows and terms, over all links
+    queries: int = 0
+
+
+class Report(NamedTuple):
+    """How a job went, whatever its kind."""
+
+    root: str
+    edges: tuple[tuple[str, str], ...]
+    missing: dict[str, str]  # the sites that were not members, and why
+    lineup_id: str
+    dropped: int = 0  # attempts
+    cost: Cost = Cost()
+
+    @property
+    def members(self) -> list[str]:
+        return sorted([self.root, *(child for _, child in self.edges)])
+
+
 class Answer(NamedTuple):
-    """To an asker. `members` were in the opener's reach, and need not be asked again after a refusal."""
+    """To an asker: an outcome or a problem. After a refusal, those `in_reach` of the opener need not be asked."""
 
     job: int
-    result: dict[str, Any]
+    outcome: Parcel | None = None
+    report: Report | None = None
     problem: Problem | None = None
-    members: tuple[str, ...] = ()
+    in_reach: tuple[str, ...] = ()
 
 
 class News(NamedTuple):
@@ -74,6 +113,10 @@ class Start(NamedTuple):
     quorum: int
     ask: Ask
 
+    @property
+    def opener(self) -> str:
+        return self.attempt[0]
+
 
 class Term(NamedTuple):
     """An Eq. 11 message."""
@@ -81,8 +124,8 @@ class Term(NamedTuple):
     attempt: AttemptId
     step: int
     round: int
-    values: np.ndarray[Any, Any] | None
-    notes: dict[str, Any]
+    values: Array | None
+    notes: dict[str, Parcel]
     queries: int
 
 
@@ -92,7 +135,7 @@ class Letter(NamedTuple):
     attempt: AttemptId
     sender: str
     to: str
-    payload: Any
+    parcel: Parcel
 
 
 class Abort(NamedTuple):
@@ -101,9 +144,16 @@ class Abort(NamedTuple):
     problem: Problem
 
 
-Message = Ask | Answer | News | Start | Term | Letter | Abort
+class Ended(NamedTuple):
+    """To a neighbour: the sender's method has returned, after so many sums."""
+
+    attempt: AttemptId
+    sums: int
+
+
+Message = Ask | Answer | News | Start | Term | Letter | Abort | Ended
 Addressed = tuple[str, Message]  # with the neighbour that it goes to
-KINDS: tuple[type[Message], ...] = (Ask, Answer, News, Start, Term, Letter, Abort)
+KINDS: tuple[type[Message], ...] = (Ask, Answer, News, Start, Term, Letter, Abort, Ended)
 _CHECKS = [TypeAdapter(kind, config=ConfigDict(arbitrary_types_allowed=True)).validator for kind in KINDS]
 
 
@@ -115,30 +165,23 @@ def decode(data: bytes) -> Message:
     value = unpack(data)
     if type(value) is not list or not value or type(value[0]) is not int or not 0 <= value[0] < len(KINDS):
         raise WireError("unknown kind of message")
-    if (message := _quickly(value)) is not None:
+    place, *fields = value
+    if message := _quickly(KINDS[place], fields):
         return message
     try:
-        message = _CHECKS[value[0]].validate_python(value[1:])
+        return cast(Message, _CHECKS[place].validate_python(fields))
     except ValidationError:
-        raise WireError(f"malformed {KINDS[value[0]].__name__}") from None
-    return cast(Message, message)
+        raise WireError(f"malformed {KINDS[place].__name__}") from None
 
 
-def _quickly(value: list[Any]) -> Message | None:
+def _quickly(kind: type[Message], fields: list[Any]) -> Message | None:
     """The two messages that every agent reads in every job. This accepts nothing that the full check would not."""
-    match value:
-        case [4, [str(), int(), int()] as attempt, int(), int(), np.ndarray() | None, dict() as notes, int()] if (
-            not notes
-        ):
-            return Term(tuple(attempt), *value[2:])
-        case [
-            3,
-            [str(), int(), int()] as attempt,
-            bytes(),
-            bytes(),
-            str(),
-            int(),
-            [int(), str(), dict(), float() as seconds, "once", bool()] as ask,
-        ] if 0 < seconds <= MAX_SECONDS:
-            return Start(tuple(attempt), *value[2:6], Ask(*ask))  # type: ignore[call-arg]
+    match fields:
+        case [[str(), int(), int()] as attempt, int(), int(), np.ndarray() | None, dict() as notes, int()]:
+            if kind is Term and not notes:
+                return Term(tuple(attempt), *fields[1:])
+        case [[str(), int(), int()] as attempt, bytes(), bytes(), str(), int(), list() as ask] if kind is Start:
+            match ask:
+                case [int(), str(), np.ndarray(), float() as seconds, "once", bool()] if 0 < seconds <= MAX_SECONDS:
+                    return Start(tuple(attempt), *fields[1:5], Ask(*ask))  # type: ignore[call-arg]
     return None

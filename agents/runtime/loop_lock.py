@@ -8,17 +8,10 @@ loop, so a busy or stuck model never makes its agent look dead.
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+
+from peerfuse.agents.protocol.effects import Call, Returned
 
 PATIENCE = 0.05
-Outcome = tuple[Any, BaseException | None]
-
-
-def attempt(call: Callable[[], Any]) -> Outcome:
-    try:
-        return call(), None
-    except BaseException as error:
-        return None, error if isinstance(error, Exception) else RuntimeError(repr(error))
 
 
 class LoopLock:
@@ -28,14 +21,14 @@ class LoopLock:
         self._calls, self._stopped = 0, False
         self._crash: BaseException | None = None
 
-    def step_aside(self, call: Callable[[], Any]) -> tuple[Outcome, bool]:
-        """Make the call without the lock. Returns its outcome, and whether this thread has the lock again."""
+    def step_aside(self, call: Call) -> tuple[Returned, bool]:
+        """Make the call without the lock. Returns its end, and whether this thread has the lock again."""
         self._calls = mine = self._calls + 1
         if not self._active.is_set():
             self._active.set()
         self._lock.release()
-        outcome = attempt(call)
-        return outcome, self._calls == mine and self._lock.acquire(blocking=False)
+        returned = call.run()
+        return returned, self._calls == mine and self._lock.acquire(blocking=False)
 
     def stop(self) -> None:
         self._stopped = True

@@ -9,14 +9,16 @@ import random
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from peerfuse.agents.config.setup import Setup
+from peerfuse.agents.protocol.effects import Call, Returned, Signal
 from peerfuse.agents.protocol.faults import HEALTHY, Faults
 from peerfuse.agents.protocol.node import Node
-from peerfuse.agents.runtime.loop_lock import LoopLock, Outcome, attempt
+from peerfuse.agents.runtime.loop_lock import LoopLock
 from peerfuse.agents.runtime.sockets import Sockets
 from peerfuse.errors import InputError, one_line
 
@@ -43,7 +45,8 @@ class Agent:
         self._node = Node(
             setup.site, setup.roster, setup.keys.secret, draws, time.time_ns(), time.monotonic(), allow_faults
         )
-        self._node.inject(faults)
+        self._node.player.inject(faults)
+        self._calls: deque[Call] = deque()
         try:
             self._sockets = Sockets(setup.keys, setup.roster, self._node, setup.listen)
         except InputError as error:
@@ -62,50 +65,58 @@ class Agent:
         keep_freed_memory()
         self._loop_lock.supervise()
 
+    def call(self, call: Call) -> None:
+        self._calls.append(call)
+
+    def signal(self, which: Signal, /) -> None:
+        """At this thread, which would otherwise run on for a moment, and send what is waiting."""
+        signal.raise_signal(signal.SIGKILL if which == "kill" else signal.SIGSTOP)
+
     def _loop(self) -> None:
-        node, sockets, tick_at = self._node, self._sockets, 0.0
+        node, sockets, timers_at = self._node, self._sockets, 0.0
         while not self._stopping:
             # Finding the next timer costs as much as a message does. While there is traffic, look only now and then.
-            if (now := time.monotonic()) >= tick_at:
-                node.tick(now)
-                if self._health_file and now >= self._healthy_at:
-                    self._health_file.touch()
-                    self._healthy_at = now + HEALTH_EVERY
-                tick_at = min(node.due, self._healthy_at)
+            now = time.monotonic()
+            timers = now >= timers_at or node.player.faults is not HEALTHY
+            node.tick(now, timers).carry_out(sockets, self)
+            if timers:
+                self._show_health(now)
+                timers_at = min(node.due, self._healthy_at)
             else:
-                node.advance(now)
-                tick_at = min(tick_at, now + (BUSY_TICK if node.faults is HEALTHY else 0))
-            if node.signal:
-                number, node.signal = signal.SIGKILL if node.signal == "kill" else signal.SIGSTOP, None
-                signal.raise_signal(number)  # at this thread, which would otherwise run on and send its term
-            sockets.flush()
-            if not node.calls.ready:
-                sockets.wait(tick_at)
+                timers_at = min(timers_at, now + BUSY_TICK)
+
+            if not self._calls:
+                sockets.wait(timers_at)
                 continue
-            ticket, call = node.calls.ready.pop(0)
-            outcome, still_ours = self._loop_lock.step_aside(call)
+            returned, still_ours = self._loop_lock.step_aside(self._calls.popleft())
             if not still_ours:
-                sockets.post(partial(self._done, ticket, outcome))
+                sockets.post(partial(self._report, returned))
                 return
-            self._done(ticket, outcome)
+            self._report(returned)
             if time.monotonic() - now > BUSY_TICK:  # read what has come meanwhile, before anyone is judged silent
                 sockets.wait(0)
+
         log.info("stopping")
         sockets.close()
         self._loop_lock.stop()
 
+    def _show_health(self, now: float) -> None:
+        if self._health_file and now >= self._healthy_at:
+            self._health_file.touch()
+            self._healthy_at = now + HEALTH_EVERY
+
     def _stop(self) -> None:
         self._stopping = True
 
-    def _done(self, ticket: int, outcome: Outcome) -> None:
-        self._node.done(ticket, *outcome, time.monotonic())
+    def _report(self, returned: Returned) -> None:
+        self._node.returned(returned, time.monotonic())
 
     def _reload(self) -> None:
         self._reloads += 1
-        adopt = partial(self._adopt, self._reloads)
-        threading.Thread(target=lambda: self._sockets.post(partial(adopt, *attempt(self._load))), daemon=True).start()
+        loading = Call(self._reloads, self._load)
+        threading.Thread(target=lambda: self._sockets.post(partial(self._adopt, *loading.run())), daemon=True).start()
 
-    def _adopt(self, reload: int, setup: Setup, error: BaseException | None) -> None:
+    def _adopt(self, reload: int, setup: Setup, error: Exception | None) -> None:
         if reload != self._reloads:
             return
         if error is None and (setup.keys, setup.listen) != (self._setup.keys, self._setup.listen):

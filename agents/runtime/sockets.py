@@ -44,8 +44,6 @@ _put: Any = zmq.backend.Socket.send
 
 
 class Machine(Protocol):
-    frames: list[tuple[str, bytes | None]]
-
     def receive(self, peer: str, frame: bytes, now: float) -> None: ...
 
     def closed(self, peer: str, cause: str, now: float) -> None: ...
@@ -93,17 +91,12 @@ class Sockets:
     def post(self, call: Callable[[], None]) -> None:
         """From any thread: have `wait` make this call."""
         self._posted.put(call)
+        self.wake()
+
+    def wake(self) -> None:
+        """From any thread: have `wait` return."""
         with contextlib.suppress(OSError):  # full means awake already; closed means nobody is waiting
             self._waker.send(b"!")
-
-    def flush(self) -> None:
-        while self._machine.frames:
-            frames, self._machine.frames = self._machine.frames, []
-            for peer, frame in frames:
-                if frame is None:
-                    self._hang_up(peer)
-                else:
-                    self._send(peer, frame)
 
     def wait(self, until: float) -> None:
         """Hand the machine whatever has arrived, waiting for something at most until the monotonic time given."""
@@ -114,7 +107,7 @@ class Sockets:
         if time.monotonic() >= self._recheck_at:
             self._recheck_at = float("inf")
             for peer in list(self._routes):
-                self._send(peer, b"")
+                self.send(peer, b"")
 
     def _read(self, ready: Iterable[tuple[int, int]]) -> bool:
         stirred, self._stirred, found = self._stirred, set(), False
@@ -215,7 +208,7 @@ class Sockets:
         if peer not in self._routes:
             self._machine.closed(peer, FAILURES[event], time.monotonic())
 
-    def _send(self, peer: str, frame: bytes) -> None:
+    def send(self, peer: str, frame: bytes) -> None:
         try:
             if self._router and (route := self._routes.get(peer)):
                 self._stirred.add(self._router)
@@ -262,7 +255,7 @@ class Sockets:
         dealer.curve_serverkey, dealer.reconnect_ivl = self._roster.agents[peer].key.encode(), 60_000
         self._dialled[peer] = Dialled(dealer, self._watch(dealer, sum(FAILURES), partial(self._dial_failed, peer)))
         dealer.connect(_endpoint(ip, port))
-        self._send(peer, frame)
+        self.send(peer, frame)
 
     def _close_dealer(self, peer: str) -> None:
         if dialled := self._dialled.pop(peer, None):
@@ -270,7 +263,7 @@ class Sockets:
             self._discard(dialled.monitor)
             self._discard(dialled.dealer)
 
-    def _hang_up(self, peer: str) -> None:
+    def hang_up(self, peer: str) -> None:
         self._routes.pop(peer, None)
         self._close_dealer(peer)
         if peer in self._looking_up:

@@ -5,39 +5,48 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from peerfuse._types import Frozen
 from peerfuse.agents.config.roster import Roster
 from peerfuse.agents.protocol.asker import Asker
+from peerfuse.agents.protocol.asker_links import is_asker
+from peerfuse.agents.protocol.effects import Call, Signal
 from peerfuse.agents.protocol.messages import Answer, Ask
-from peerfuse.agents.protocol.node import Node, is_asker
+from peerfuse.agents.protocol.node import Node
 from peerfuse.experts.site import LoadedSite
+from peerfuse.fusion.runtime.job import Question
+from peerfuse.fusion.runtime.packing import parcel
+
+Machine = Node | Asker
+Event = Callable[[], None]
 
 
 class Simulator:
-    """Connections keep frames in order, as TCP does. All other trouble comes from `Node.inject`, as in real swarms."""
+    """Connections keep frames in order, as TCP does. All other trouble is played by the agents, as in real swarms."""
 
     def __init__(self, roster: Roster, sites: Mapping[str, LoadedSite], secrets: Mapping[str, str], seed: int) -> None:
-        self.roster, self._sites, self._secrets = roster, sites, secrets
+        self.roster, self.sites, self._secrets = roster, dict(sites), secrets
         self.draws, self.now = random.Random(seed), 0.0
         self.nodes: dict[str, Node] = {}  # those that are running
         self.askers: dict[str, Asker] = {}
-        self.frozen: dict[str, list[Callable[[], None]]] = {}  # with the events that wait for the thaw
-        self.model_seconds: dict[str, float] = {}
+        self.frozen: dict[str, list[Event]] = {}  # with the events that wait for the thaw
+        self.model_seconds: dict[str, float] = {}  # added to each call of that site
         self.after_step: Callable[[], None] = lambda: None
         self.on_frame: Callable[[str, str, bytes], None] = lambda *_: None
         self.steps = 0
-        self._events: list[tuple[float, int, Callable[[], None]]] = []
+        self._events: list[tuple[float, int, Event]] = []
         self._order, self._jobs = itertools.count(), itertools.count(1)
         self._wake_at: dict[str, float] = {}
         self._arrives_at: dict[tuple[str, str], float] = {}
-        self._connected: dict[str, dict[str, None]] = {}
+        self._dialled: dict[tuple[str, str], None] = {}  # the connections, by who opened them and to whom
 
-    def at(self, when: float, event: Callable[[], None]) -> None:
+    def at(self, when: float, event: Event) -> None:
         heapq.heappush(self._events, (max(when, self.now), next(self._order), event))
 
-    def run(self, seconds: float, until: Callable[[], Any] = lambda: False) -> None:
+    def run(self, seconds: float, until: Callable[[], object] = lambda: False) -> None:
         end = self.now + seconds
         while self._events and self._events[0][0] <= end:
             self.now, _, event = heapq.heappop(self._events)
@@ -51,15 +60,20 @@ class Simulator:
     def start(self, name: str, clock_error: float = 0.0) -> None:
         epoch = int((1e6 + self.now + clock_error) * 1e9)
         draws = random.Random(self.draws.getrandbits(64))
-        self.nodes[name] = Node(self._sites[name], self.roster, self._secrets[name], draws, epoch, self.now, True)
+        self.nodes[name] = Node(self.sites[name], self.roster, self._secrets[name], draws, epoch, self.now, True)
         self.settle(name)
+
+    def reload(self, name: str, site: LoadedSite) -> None:
+        self.sites[name] = site
+        self._happen(name, self.nodes.get(name), lambda node: node.adopt(site, self.roster, self.now))
 
     def kill(self, name: str) -> None:
         del self.nodes[name]
         self.frozen.pop(name, None)
         self._wake_at.pop(name, None)
-        for other in self._connected.pop(name, {}):
-            self._travel(name, other, lambda machine: machine.closed(name, "connection closed", self.now))
+        for pair in [pair for pair in self._dialled if name in pair]:
+            del self._dialled[pair]
+            self._close(name, pair[1] if pair[0] == name else pair[0], "connection closed")
 
     def freeze(self, name: str) -> None:
         self.frozen.setdefault(name, [])
@@ -69,39 +83,30 @@ class Simulator:
             event()
         self.settle(name)
 
-    def submit(self, asker: str, kind: str, options: dict[str, Any], via: str | None = None, **how: Any) -> Asker:
+    def submit(
+        self, asker: str, question: Question[Any, Any], options: Frozen, via: str | None = None, **how: Any
+    ) -> Asker:
+        """`how` holds further fields of the Ask."""
         machine = self.askers.setdefault(f"{asker}#0", Asker(self.roster, 1))
-        machine.ask(Ask(next(self._jobs), kind, options, self.roster.deadline, **how), self.now, via)
+        machine.ask(Ask(next(self._jobs), question.name, parcel(options), self.roster.deadline, **how), self.now, via)
         self.settle(f"{asker}#0")
         return machine
 
-    def ask(self, kind: str, options: dict[str, Any], via: str | None = None, **how: Any) -> Answer:
-        machine = self.submit("asker", kind, options, via, **how)
+    def ask(self, question: Question[Any, Any], options: Frozen, via: str | None = None, **how: Any) -> Answer:
+        machine = self.submit("asker", question, options, via, **how)
         self.run(self.roster.deadline + 2, lambda: machine.answer)
         assert machine.answer is not None, "the job hung"
         return machine.answer
 
     def settle(self, name: str) -> None:
         """What a driver does after an event: tick, and carry out the effects."""
-        if (machine := self._machine(name)) is None or name in self.frozen:
+        machine = self._machine(name)
+        if machine is None or name in self.frozen:
             return
-        machine.tick(self.now)
-        if isinstance(machine, Node):
-            if machine.signal:
-                action, machine.signal = self.kill if machine.signal == "kill" else self.freeze, None
-                action(name)
-                return
-            while machine.calls.ready:
-                took = self.draws.uniform(0.0005, 0.01) + self.model_seconds.get(name, 0)
-                self.at(
-                    self.now + took,
-                    partial(self._happen, name, machine, partial(self._call, *machine.calls.ready.pop())),
-                )
-        frames, machine.frames = machine.frames, []
-        for peer, frame in frames:
-            if frame is not None:
-                self._send(name, peer, frame)
-        if (due := machine.due) < self._wake_at.get(name, math.inf):
+        process = _Process(self, name, machine)
+        machine.tick(self.now).carry_out(process, process)
+        due = machine.due
+        if machine is self._machine(name) and due < self._wake_at.get(name, math.inf):
             self._wake_at[name] = due
             self.at(max(due, self.now + 1e-6), partial(self._wake, name, due))
 
@@ -110,34 +115,74 @@ class Simulator:
             del self._wake_at[name]
             self.settle(name)
 
-    def _machine(self, name: str) -> Node | Asker | None:
+    def _machine(self, name: str) -> Machine | None:
         return self.askers.get(name) if is_asker(name) else self.nodes.get(name)
-
-    def _call(self, ticket: int, call: Callable[[], Any], node: Node) -> None:
-        try:
-            value, failure = call(), None
-        except Exception as error:
-            value, failure = None, error
-        node.done(ticket, value, failure, self.now)
 
     def _send(self, name: str, peer: str, frame: bytes) -> None:
         self.on_frame(name, peer, frame)
         if self._machine(peer) is None:
-            self._travel(peer, name, lambda machine: machine.closed(peer, "connection refused", self.now))
+            self._close(peer, name, "connection refused")
             return
-        self._connected.setdefault(name, {})[peer] = self._connected.setdefault(peer, {})[name] = None
+        if (peer, name) not in self._dialled:
+            self._dialled[name, peer] = None
         self._travel(name, peer, lambda machine: machine.receive(name, frame, self.now))
+
+    def _hang_up(self, name: str, peer: str) -> None:
+        """As with ZeroMQ, only the end that dialled can close a connection."""
+        if (name, peer) in self._dialled:
+            del self._dialled[name, peer]
+            self._close(name, peer, "connection closed")
+
+    def _close(self, source: str, target: str, cause: str) -> None:
+        self._travel(source, target, lambda machine: machine.closed(source, cause, self.now))
+
+    def _call(self, name: str, node: Machine, call: Call) -> None:
+        took = self.draws.uniform(0.0005, 0.01) + self.model_seconds.get(name, 0)
+        self.at(self.now + took, partial(self._happen, name, node, lambda node: node.returned(call.run(), self.now)))
 
     def _travel(self, source: str, target: str, event: Callable[[Any], None]) -> None:
         when = max(self.now + 0.0002 + 0.002 * self.draws.random(), self._arrives_at.get((source, target), 0))
         self._arrives_at[source, target] = when
         self.at(when, partial(self._happen, target, self._machine(target), event))
 
-    def _happen(self, name: str, machine: Node | Asker | None, event: Callable[[Any], None]) -> None:
+    def _happen(self, name: str, machine: Machine | None, event: Callable[[Any], None]) -> None:
+        def happen() -> None:
+            event(machine)
+            self.settle(name)
+
+        self._when_running(name, machine, happen)
+
+    def _when_running(self, name: str, machine: Machine | None, action: Callable[[], object]) -> None:
         if machine is None or machine is not self._machine(name):
             return  # it was meant for a process that has died since
         if name in self.frozen:
-            self.frozen[name].append(partial(self._happen, name, machine, event))
+            self.frozen[name].append(partial(self._when_running, name, machine, action))
         else:
-            event(machine)
-            self.settle(name)
+            action()
+
+
+@dataclass(slots=True)
+class _Process:
+    """Carries out one machine's effects. After a signal the rest are lost, or wait for the thaw."""
+
+    sim: Simulator
+    name: str
+    machine: Machine
+
+    def send(self, peer: str, frame: bytes) -> None:
+        self._do(self.sim._send, peer, frame)
+
+    def hang_up(self, peer: str) -> None:
+        self._do(self.sim._hang_up, peer)
+
+    def call(self, call: Call) -> None:
+        self._do(self.sim._call, self.machine, call)
+
+    def signal(self, signal: Signal) -> None:
+        if signal == "kill":
+            self.sim.kill(self.name)
+        else:
+            self.sim.freeze(self.name)
+
+    def _do(self, action: Callable[..., None], *args: object) -> None:
+        self.sim._when_running(self.name, self.machine, partial(action, self.name, *args))

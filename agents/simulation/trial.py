@@ -21,6 +21,10 @@ from peerfuse.errors import PeerfuseError
 from peerfuse.experts.expert import Expert
 from peerfuse.experts.inputs import Inputs
 from peerfuse.experts.site import LoadedSite
+from peerfuse.fusion.predict.options import Fusion, PredictOptions
+from peerfuse.fusion.predict.predict import PREDICT
+from peerfuse.fusion.predictions import Numbers
+from peerfuse.fusion.runtime.packing import open_parcel
 from peerfuse.tables.rows import Rows
 
 PEER_TIMEOUT, MODEL_TIMEOUT, DEADLINE = 1.0, 0.8, 8.0
@@ -62,18 +66,22 @@ def line_swarm(count: int, seed: int, **settings: Any) -> Simulator:
 
 def check_answer(answer: Answer, x: Array, roster: Roster) -> list[str]:
     """Compare with Eq. 1 in closed form over the sites that the answer names. Returns those sites."""
-    result, report = answer.result, answer.result["report"]
-    members = [report["root"], *(child for _, child in report["edges"])]
-    voters = [name for name in members if "failed" not in result["notes"].get(name, {})]
-    if sorted([*members, *report["missing"]]) != sorted(roster.agents):
+    assert answer.outcome is not None and answer.report is not None
+    fusion, members = open_parcel(answer.outcome, Fusion), answer.report.members
+    said = fusion.said
+    assert isinstance(said, Numbers)
+    voters = [
+        name for name in members if name not in fusion.abstentions or fusion.abstentions[name].skipped is not None
+    ]
+    if sorted([*members, *answer.report.missing]) != sorted(roster.agents):
         raise Violation("the members and the missing are not the whole swarm, once each")
     means, stds = np.array([LineExpert(int(name[1:])).predict(x[:, None]) for name in voters]).transpose(1, 0, 2)
     weights = ~np.isnan(means) / stds**2
     counts, total = (weights > 0).sum(axis=0), np.maximum(weights.sum(axis=0), 1e-300)
     enough = counts >= max(roster.quorum, 3 * roster.masked)
     expected = np.where(enough, [np.nansum(weights * means, axis=0) / total, total**-0.5], np.nan)
-    if not np.allclose([result["mean"], result["std"]], expected, 1e-9, 1e-9, True) or any(result["voters"] != counts):
-        raise Violation(f"wrong answer: {result['mean']}, but {', '.join(voters)} fuse to {expected[0]}")
+    if not np.allclose([said.mean, said.std], expected, 1e-9, 1e-9, True) or any(fusion.voters != counts):
+        raise Violation(f"wrong answer: {said.mean}, but {', '.join(voters)} fuse to {expected[0]}")
     return voters
 
 
@@ -140,7 +148,7 @@ class Trial:
         schedule = "rounds" if len(self._names) < 12 and draws.random() < 0.3 else "once"
         self._tell(f"{asker} asks via {via or 'anyone'}, schedule {schedule}")
         machine = self.sim.submit(
-            asker, "predict", {"rows": Rows.of(x[:, None]), "rule": "poe"}, via, schedule=schedule
+            asker, PREDICT, PredictOptions(rows=Rows.of(x[:, None]), rule="poe"), via, schedule=schedule
         )
         self._open[asker] = machine, x, self.sim.now + DEADLINE + 1.01
 
@@ -172,7 +180,7 @@ class Trial:
 
     def _inject(self, name: str, **changes: Any) -> None:
         if node := self.sim.nodes.get(name):
-            node.inject(Faults(**(node.faults.model_dump() | changes)))
+            node.player.inject(Faults(**(node.player.faults.model_dump() | changes)))
             self.sim.settle(name)
 
     def _strike(self) -> None:
@@ -214,5 +222,5 @@ class Trial:
         for name in self._names:
             if name not in self.sim.nodes:
                 self._restart(name)
-            self.sim.nodes[name].inject(HEALTHY)
+            self.sim.nodes[name].player.inject(HEALTHY)
             self.sim.thaw(name)

@@ -12,6 +12,7 @@ from peerfuse.experts.adapters.pytorch import TorchModel
 from peerfuse.experts.expert import Expert
 from peerfuse.experts.inputs import Inputs
 from peerfuse.experts.trainable import State, Trainable, trainable
+from peerfuse.fusion.train.scaling import Scaling
 
 CLASSES = tuple("0123456789")
 BATCH, LEARNING_RATE = 32, 0.002
@@ -67,8 +68,8 @@ class Images:
                 learner.step(self.x[batch], self.y[batch].astype(int))
         return learner
 
-    def accuracy(self, learner: Trainable, state: State | None = None, scaling: dict[str, Any] | None = None) -> float:
-        x = (self.test_x - scaling["centres"]) / scaling["scales"] if scaling and scaling["scales"] else self.test_x
+    def accuracy(self, learner: Trainable, state: State | None = None, scaling: Scaling | None = None) -> float:
+        x = (self.test_x - scaling.centres) / scaling.scales if scaling and scaling.scales else self.test_x
         if state is not None:
             learner.load(state)
         return float(np.mean(learner.outputs(x).argmax(axis=1) == self.test_y))

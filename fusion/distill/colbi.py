@@ -6,84 +6,138 @@ converges at one rate in every direction.
 """
 
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from peerfuse._types import Array
+from peerfuse.errors import InputError
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.fusion.distill import imitation, theory
 from peerfuse.fusion.distill.fitting import penalty, solve
 from peerfuse.fusion.distill.surrogate import Surrogate
-from peerfuse.fusion.predict.casting import ask_density
-from peerfuse.fusion.predict.cigar import in_own_slot
-from peerfuse.fusion.rules.ballot import Ballot
-from peerfuse.fusion.runtime.steps import Method, Seat, add_up, compute, query
+from peerfuse.fusion.distill.theory import Agreement
+from peerfuse.fusion.facts import Facts
+from peerfuse.fusion.predict.casting import cast_ballot
+from peerfuse.fusion.predict.cigar import exchange
+from peerfuse.fusion.predict.options import MAX_CELLS
+from peerfuse.fusion.predict.own_density import ask_density
+from peerfuse.fusion.predict.roll import call_roll
+from peerfuse.fusion.predict.spread import borrow_spread
+from peerfuse.fusion.rules.ballot import ClassBallot, NumberBallot
+from peerfuse.fusion.rules.base import UNWEIGHTED, Origin, SummedRule
+from peerfuse.fusion.rules.table import choose_rule
+from peerfuse.fusion.runtime.seat import Seat
+from peerfuse.fusion.runtime.steps import Method, add_up, compute, gather, query
+from peerfuse.fusion.runtime.sums import COUNTS
+from peerfuse.fusion.tasks import Classification, Task
 from peerfuse.tables.rows import Rows
 
-STEP = {False: 0.25, True: 2.0}  # η; the softmax's curvature is at most a half
+REGRESSION_STEP, CLASS_STEP = 0.25, 2.0  # η; the softmax's curvature is at most a half
 IMITATION_RIDGE = {"linear": 1e-6, "kernel": 1e-3, "neural": 1e-3}
+CLASS_RIDGE = 1e-3
 
 
-def imitate(
-    me: Seat, ballot: Ballot, probes: Rows, like: Surrogate, seed: int
-) -> Method[tuple[Array, dict[str, Any] | None]]:
-    """This agent's own surrogate, with the features of `like`; and for a classifier, how it fares against §5."""
+class Climbed(NamedTuple):
+    trace: Array  # every agent's w, before each iteration and after the last
+    gap_to_one_sum: float | None  # for regression, where one sum gives the optimum
+    imitation_queries: int
+    later_queries: int
+    agreements: dict[str, Agreement]  # of each classifier with its own surrogate
+    absent: dict[str, str]
+
+
+def colbi(
+    me: Seat, facts: Facts, probes: Rows, like: Surrogate, rule_name: str, ridge: float, iterations: int, seed: int
+) -> Method[Climbed]:
+    """The paper's two stages, for new weights on the features of `like`."""
+    rule = choose_rule(rule_name, facts)
+    if not isinstance(rule, SummedRule):
+        raise InputError(f"the colbi solver adds up gradients, which the {rule.name} rule can't screen; choose another")
+    if like.weights.size * len(me.members) * (iterations + 1) > MAX_CELLS // 2:
+        raise InputError("the trace would be over the limit for one job; lower the iterations")
+
+    ballot = yield from cast_ballot(me, facts, probes, rule.needs_distance)
+    if facts.unsure and isinstance(ballot, NumberBallot):
+        yield from borrow_spread(ballot, Origin.of(facts.task))
+
+    queries_before, agreement = me.queries, None
+    if not ballot.ok.any():
+        own = np.zeros_like(like.weights)
+    elif isinstance(ballot, ClassBallot):
+        own, agreement = yield from _imitate_classifier(ballot, probes, like)
+    else:
+        own = yield from _imitate_regressor(me, ballot, probes, like, seed)
+    queries_after = me.queries
+
+    roll = yield from call_roll(me, ballot)
+    weight = np.where(roll.voters >= me.needed, rule.weight(me.name, ballot, facts, UNWEIGHTED), 0)
+    share = weight / np.maximum((yield from add_up(weight)), 1e-300)
+    phi = yield from compute(lambda: like.features(like.encoder(probes)))
+    trace, gap = yield from _fuse(me, facts.task, phi, own, share, ridge, iterations)
+
+    during, later = yield from add_up(np.array([queries_after - queries_before, me.queries - queries_after]), COUNTS)
+    return Climbed(trace, gap, int(during), int(later), (yield from gather(Agreement, agreement)), roll.absent)
+
+
+def _imitate_classifier(ballot: ClassBallot, probes: Rows, like: Surrogate) -> Method[tuple[Array, Agreement | None]]:
+    """This agent's own weights, and how they fare against §5 on the fifth of the probes that they weren't fitted to."""
+    phi = yield from compute(lambda: like.features(like.encoder(probes)[ballot.ok]))
+    proba, fresh = ballot.proba[ballot.ok], np.arange(len(phi)) % 5 == 4
+    ridge = 10 * IMITATION_RIDGE[like.features.kind]
+    w = yield from compute(lambda: imitation.imitate_classifier(phi[~fresh], proba[~fresh], ridge))
+    if not fresh.any():
+        return w, None
+    q, p = softmax(phi[fresh] @ w, axis=1), proba[fresh]
+    return w, theory.beside_measurement(theory.tally(q, p), float(theory.divergence(q, p).max()))
+
+
+def _imitate_regressor(me: Seat, ballot: NumberBallot, probes: Rows, like: Surrogate, seed: int) -> Method[Array]:
     ok, ridge = ballot.ok, IMITATION_RIDGE[like.features.kind]
-    if not ok.any():
-        return np.zeros_like(like.weights), None
     z = like.encoder(probes)[ok]
     phi = yield from compute(lambda: like.features(z))
-    if ballot.proba is not None:
-        proba, fresh = ballot.proba[ok], np.arange(len(z)) % 5 == 4
-        w = yield from compute(lambda: imitation.imitate_classifier(phi[~fresh], proba[~fresh], 10 * ridge))
-        if not fresh.any():
-            return w, None
-        q = softmax(phi[fresh] @ w, axis=1)
-        return w, theory.beside_measurement(
-            theory.tally(q, proba[fresh]), float(theory.divergence(q, proba[fresh]).max())
-        )
-
     psi = phi[:, : 1 + z.shape[1]]
     mean, std = (ballot.mean[ok] - like.y_centre) / like.y_scale, ballot.std[ok] / like.y_scale
     w, v = yield from compute(lambda: imitation.imitate_gaussian(phi, psi, mean, std, ridge))
-    if me.site.expert.kind == "density":  # its moments were only the start
-        taken, own = probes.take(ok), Ballot(ok[ok], mean, std)
+
+    if ballot.peak:  # it is not Gaussian, so its moments were only the start
+        voted_on, voting = probes.take(ok), ballot.take(ok)
 
         def log_density(y: Array) -> Method[Array]:
-            return query(lambda: ask_density(me, own, taken, y * like.y_scale + like.y_centre))
+            return query(lambda: ask_density(me, voting, voted_on, y * like.y_scale + like.y_centre))
 
         try:
             w, v = yield from imitation.imitate_density(phi, psi, log_density, (w, v), ridge, seed)
         except ModelFailure as failure:
-            ballot.ok, ballot.failure = np.zeros_like(ok), str(failure)
-    return w[:, None], None
+            ballot.fail(str(failure))
+    return w[:, None]
 
 
-def fuse(
-    me: Seat, phi: Array, own: Array, share: Array, ridge: float, iterations: int
+def _fuse(
+    me: Seat, task: Task, phi: Array, own: Array, share: Array, ridge: float, iterations: int
 ) -> Method[tuple[Array, float | None]]:
     """The trace of every agent's w, and its final distance from the one-sum solution, where there is one."""
-    classes, slot = own.shape[1] > 1, me.members.index(me.name)
-    link = partial(softmax, axis=1) if classes else np.asarray
-    target, covered = link(phi @ own), (yield from add_up(share))
-    pull = penalty(ridge, len(own))
+    classifies = isinstance(task, Classification)
+    link = partial(softmax, axis=1) if classifies else np.asarray
+    step, ridge = (CLASS_STEP, CLASS_RIDGE) if classifies else (REGRESSION_STEP, ridge)
+    target = link(phi @ own)
+    covered = yield from add_up(share)
     whitening = yield from compute(lambda: solve(phi.T * covered @ phi, np.eye(len(own)), ridge))
 
-    def gradients(slots: Array) -> Array:
+    def gradients(every_w: Array) -> Array:
         """Of this agent's term, at each agent's w."""
-        return np.stack(
-            [phi.T @ (share[:, None] * (target - link(phi @ w))) for w in np.moveaxis(slots, -1, 0)], axis=-1
-        )
+        each = [phi.T @ (share[:, None] * (target - link(phi @ w))) for w in np.moveaxis(every_w, -1, 0)]
+        return np.stack(each, axis=-1)
 
-    w, trace = own, []
+    w, slot, pull = own, me.members.index(me.name), penalty(ridge, len(own))
+    trace = [(yield from exchange(me, w))]
     for _ in range(iterations):
-        trace.append(slots := (yield from add_up(in_own_slot(me, w))))
-        total = yield from add_up((yield from compute(partial(gradients, slots))))  # Eq. 9, by Eq. 11 and 12
-        w = w + STEP[classes] * whitening @ (total[..., slot] - pull @ w)  # Eq. 10
-    trace.append((yield from add_up(in_own_slot(me, w))))
-    if classes:
+        total = yield from add_up((yield from compute(partial(gradients, trace[-1]))))  # Eq. 9, by Eq. 11 and 12
+        w = w + step * whitening @ (total[..., slot] - pull @ w)  # Eq. 10
+        trace.append((yield from exchange(me, w)))
+
+    if classifies:
         return np.array(trace), None
     optimum = whitening @ (yield from add_up(phi.T @ (share[:, None] * target)))
     return np.array(trace), float(np.abs(trace[-1] - optimum[..., None]).max())

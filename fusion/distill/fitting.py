@@ -10,7 +10,8 @@ from scipy.special import log_softmax
 
 from peerfuse._types import Array
 from peerfuse.fusion.distill.surrogate import CHUNK, Encoder, Features, Kind, limited
-from peerfuse.fusion.runtime.steps import Method, Seat, add_up, compute, decide
+from peerfuse.fusion.runtime.seat import Seat
+from peerfuse.fusion.runtime.steps import Method, add_up, compute, decide
 
 RIDGES = 10.0 ** np.arange(-4, 2.5, 0.5)
 TEMPERATURES = 2.0 ** np.arange(0, 6, 0.25)
@@ -72,7 +73,7 @@ def solved_by_opener(me: Seat, features: Features, taught: Examples, ridges: Arr
     """The weights for each ridge."""
     gram, moments = yield from normal_equations(features, taught)
     solutions = yield from compute(lambda: np.array([solve(gram, moments, r) for r in ridges] if me.opens else []))
-    return (yield from decide(me, solutions))
+    return (yield from decide(me, Array, solutions))
 
 
 def fit_ridge(me: Seat, features: Features, length: float, taught: Examples, checks: Examples) -> Method[Fit]:
@@ -88,7 +89,7 @@ def fit_ridge(me: Seat, features: Features, length: float, taught: Examples, che
         return np.array([-(log_softmax(out * t, axis=2) * checks.y[:, None]).sum(axis=(0, 2)) for t in TEMPERATURES]).T
 
     losses = yield from add_up((yield from compute(own_losses)))
-    best, loss = yield from decide(me, (int(losses.argmin()), float(losses.min())))
+    best, loss = yield from decide(me, tuple[int, float], (int(losses.argmin()), float(losses.min())))
     which, temperature = divmod(best, losses.shape[1])
     return Fit(features, solutions[which] * TEMPERATURES[temperature], float(RIDGES[which]), length, loss)
 
@@ -137,7 +138,7 @@ def train_hidden_layer(me: Seat, features: Features, taught: Examples) -> Method
         first, second = 0.9 * first + 0.1 * slope, 0.99 * second + 0.01 * slope**2
         rate = 0.05 * min(step / 10, 1, 3 * (1 - step / NEURAL_STEPS))
         theta = theta - rate * first / (1 - 0.9**step) / (np.sqrt(second / (1 - 0.99**step)) + 1e-9)
-    return unpack((yield from decide(me, theta)))[0]
+    return unpack((yield from decide(me, Array, theta)))[0]
 
 
 def fit_spread(psi: Array, squares: Array) -> Method[Array]:

@@ -11,7 +11,7 @@ from scipy.special import log_softmax
 from peerfuse._types import Array
 from peerfuse.fusion.distill.fitting import penalty, solve
 from peerfuse.fusion.predict.cigar import PROBE, random_gradient
-from peerfuse.fusion.rules.rule import PROBABILITY_FLOOR
+from peerfuse.fusion.rules.poe import PROBABILITY_FLOOR
 from peerfuse.fusion.runtime.steps import Method
 
 STEPS, PAIRS = 40, 3  # of ε and −ε, for each probe and step

@@ -2,15 +2,16 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
 from peerfuse._types import Array, Frozen
-from peerfuse.fusion.formats.model_file import Stored
-from peerfuse.fusion.rules.rule import Fused
+from peerfuse.fusion.formats.model_file import Details, Stored
+from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities
+from peerfuse.fusion.tasks import Regression
 from peerfuse.tables.names import loosely
 from peerfuse.tables.rows import Rows
 
@@ -94,6 +95,12 @@ def spread_features(z: Array, mean: Array) -> Array:
     return np.column_stack([np.ones(len(z)), mean, mean**2 - 1, np.clip(z, -3, 3)])
 
 
+class SurrogateDetails(Details):
+    surrogate: Kind
+    encoder: Encoder
+    y: tuple[float, float]  # the target's centre and scale
+
+
 @dataclass(frozen=True)
 class Surrogate:
     encoder: Encoder
@@ -103,7 +110,7 @@ class Surrogate:
     y_centre: float = 0.0
     y_scale: float = 1.0
 
-    def __call__(self, rows: Rows) -> Fused:
+    def __call__(self, rows: Rows) -> Predictions:
         z = self.encoder(rows)
         out = self.features.times(z, self.weights)
         for name, centre, scale in zip(self.encoder.columns, self.encoder.centres, self.encoder.scales, strict=True):
@@ -113,26 +120,23 @@ class Surrogate:
                 if name in rows.texts:
                     out[np.isnan(numbers) & pd.notna(rows.words(name))] = np.nan
         if self.spread is None:
-            return Fused(proba=softmax(out, axis=1))
+            return Probabilities(softmax(out, axis=1))
         log_variance = limited(spread_features(z, out[:, 0]) @ self.spread, self.spread)
-        return Fused(out[:, 0] * self.y_scale + self.y_centre, np.exp(log_variance / 2) * self.y_scale)
+        return Numbers(out[:, 0] * self.y_scale + self.y_centre, np.exp(log_variance / 2) * self.y_scale)
 
-    def parts(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        """The details and arrays of its file."""
-        details = {
-            "surrogate": self.features.kind,
-            "encoder": self.encoder.model_dump(),
-            "y": [self.y_centre, self.y_scale],
-        }
+    def details(self) -> SurrogateDetails:
+        return SurrogateDetails(surrogate=self.features.kind, encoder=self.encoder, y=(self.y_centre, self.y_scale))
+
+    def arrays(self) -> dict[str, Array]:
         arrays = {"projection": self.features.projection, "offset": self.features.offset, "weights": self.weights}
-        return details, arrays | ({} if self.spread is None else {"spread": self.spread})
+        return arrays if self.spread is None else arrays | {"spread": self.spread}
 
     @classmethod
     def of(cls, stored: Stored) -> Self:
-        details, arrays = stored.info.details, stored.arrays
-        features = Features(details["surrogate"], arrays["projection"], arrays["offset"])
-        spread = None if stored.info.classes else arrays["spread"]
-        return cls(Encoder(**details["encoder"]), features, arrays["weights"], spread, *details["y"])
+        details, arrays = stored.details(SurrogateDetails), stored.arrays
+        features = Features(details.surrogate, arrays["projection"], arrays["offset"])
+        spread = arrays["spread"] if isinstance(stored.info.task, Regression) else None
+        return cls(details.encoder, features, arrays["weights"], spread, *details.y)
 
 
 def limited(log_variance: Array, spread: Array) -> Array:

@@ -1,15 +1,28 @@
 """The guarantees of Hoang et al. §5, for classifiers. KL is in bits, as their constant 2·ln 2 requires."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from peerfuse._types import Array
+from peerfuse._types import Array, Frozen
 from peerfuse.fusion.distill.imitation import log_probabilities
 
 MARGIN = 0.3  # the α that is reported
 EPSILON, DELTA = 0.01, 0.05
+
+
+class Agreement(Frozen):
+    """Of a surrogate with a classifier, beside what the theory allows. Shares are of all the rows."""
+
+    rows: int
+    agreement: float
+    theta: float  # the mean KL
+    alpha: float
+    with_margin: float
+    with_margin_disagreeing: float
+    bound: float  # Theorem 1's, on the share above
+    vacuous: bool
+    lemma_2_probes: int | None
 
 
 def robustness(*surrogates: Array) -> Array:
@@ -39,18 +52,18 @@ def tally(q: Array, p: Array) -> Array:
     return np.array([len(q), divergence(q, p).sum(), agree.sum(), wide.sum(), (wide & ~agree).sum()], float)
 
 
-def beside_measurement(counts: Array, eta: float | None = None) -> dict[str, Any]:
+def beside_measurement(counts: Array, eta: float | None = None) -> Agreement:
     """θ is measured on rows that the surrogate was not fitted to, so it stands for the theorem's θ + 2ε."""
     rows, total, agreeing, wide, violating = map(float, counts)
     bound = disagreement_bound(MARGIN, max(0.0, total / rows))
-    return {
-        "rows": round(rows),
-        "agreement": agreeing / rows,
-        "theta": total / rows,
-        "alpha": MARGIN,
-        "with_margin": wide / rows,
-        "with_margin_disagreeing": violating / rows,
-        "bound": bound,
-        "vacuous": bound >= wide / rows,
-        "lemma_2_probes": None if eta is None else sample_size(eta, EPSILON, DELTA),
-    }
+    return Agreement(
+        rows=round(rows),
+        agreement=agreeing / rows,
+        theta=total / rows,
+        alpha=MARGIN,
+        with_margin=wide / rows,
+        with_margin_disagreeing=violating / rows,
+        bound=bound,
+        vacuous=bound >= wide / rows,
+        lemma_2_probes=None if eta is None else sample_size(eta, EPSILON, DELTA),
+    )

@@ -1,8 +1,8 @@
-"""Verma et al. §5, first algorithm: an ensemble of the sites' models, weighted by how they score at every site."""
+"""The jobs that collect the sites' models: all at once, or a visit at a time to a site that keeps them."""
 
 import threading
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,53 +12,97 @@ from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.export import export, holds_rows
 from peerfuse.experts.sandbox import Sandbox
 from peerfuse.experts.site import LoadedSite
-from peerfuse.fusion.ensemble.model import Ensemble, Member
+from peerfuse.fusion.ensemble.model import Ensemble, Graph, Signature, SiteScores
 from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.formats.model_file import Stored, damaged
-from peerfuse.fusion.runtime.steps import Method, Seat, compute, gather, query
+from peerfuse.fusion.runtime.job import Job, Masks, NoOptions
+from peerfuse.fusion.runtime.seat import Seat
+from peerfuse.fusion.runtime.steps import Method, compute, decide, gather, gather_or_absent, query
+from peerfuse.fusion.tasks import has_text_labels
 
-SCORED_ROWS = 2000
+CHECKED_ROWS, SCORED_ROWS = 200, 2000
 _STATE_LOCK = threading.Lock()
 
 
-class EnsembleOptions(Frozen):
-    pass
+class Collected(Frozen):
+    model: Stored
 
 
-def ensemble(me: Seat, facts: Facts, job: EnsembleOptions, server: bool = False) -> Method[dict[str, Any]]:
-    """With `server`, the opener is the fusion server: it adds this visit to the ensemble that it keeps on disk."""
-    me.refuse_masks("an ensemble of the sites' models")
-    serving = server and me.opens
-    if serving and me.refusal:
-        raise InputError(f"site {me.name} can't be the server: {me.refusal}")
-    kept = (yield from compute(lambda: _read_state(me.site))) if serving else Ensemble()
-    try:
-        if me.refusal:
-            raise ModelFailure(me.refusal)
-        note: dict[str, Any] = {"member": (yield from query(lambda: _own_member(me.site))).model_dump()}
-    except ModelFailure as failure:
-        note = {"failed": str(failure)}
-    notes = yield from gather(note | {"kept": {name: member.model_dump() for name, member in kept.members.items()}})
-    missing = {name: str(note["failed"]) for name, note in notes.items() if "failed" in note}
-    offered = {name: Member(**note["member"]) for name, note in notes.items() if "member" in note}
-    members = {name: Member(**entry) for name, entry in notes[me.opener]["kept"].items()} | offered
-    if not (server and members):
-        me.require_quorum(missing)
-    scores = yield from gather(None if me.refusal else (yield from compute(lambda: _score(me.site, members))))
+def ensemble(me: Seat, facts: Facts, options: NoOptions) -> Method[Collected | None]:
+    offered, missing = yield from gather_or_absent(Graph, _own_graph(me))
+    me.require_quorum(missing)
+    scores = yield from _score_everywhere(me, offered)
     if not me.opens:
-        return {}
+        return None
 
-    def finish() -> Stored:
-        with _STATE_LOCK:  # read again: another visit may have ended meanwhile
-            whole = _read_state(me.site) if serving else Ensemble()
-            whole.add(offered, scores)
-            stored = whole.stored()
-            if serving:
-                _state_path(me.site).parent.mkdir(parents=True, exist_ok=True)
-                stored.save(_state_path(me.site))
-        return stored
+    whole = Ensemble()
+    whole.add(offered, scores)
+    return Collected(model=whole.stored().described(missing=missing, text_labels=has_text_labels(facts.task)))
 
-    return {"model": (yield from compute(finish)).described(missing=missing).model_dump(), "visited": list(offered)}
+
+def visit(me: Seat, facts: Facts, options: NoOptions) -> Method[Collected | None]:
+    """The opener is the fusion server: it adds whoever is connected to the ensemble that it keeps on disk."""
+    kept = None
+    if me.opens:
+        if me.refusal:
+            raise InputError(f"site {me.name} can't be the server: {me.refusal}")
+        kept = (yield from compute(lambda: _read_state(me.site))).graphs
+    offered, missing = yield from gather_or_absent(Graph, _own_graph(me))
+    graphs = (yield from decide(me, dict[str, Graph], kept)) | offered
+    if not graphs:
+        me.require_quorum(missing)
+    scores = yield from _score_everywhere(me, graphs)
+    if not me.opens:
+        return None
+
+    stored = yield from compute(lambda: _add_to_state(me.site, offered, scores))
+    return Collected(model=stored.described(missing=missing, text_labels=has_text_labels(facts.task)))
+
+
+def _own_graph(me: Seat) -> Method[Graph]:
+    expert, data = me.expert, me.holdout or me.train
+    if holds_rows(expert.model) and not me.allows("share_rows"):
+        raise ModelFailure("its model holds training rows, and it doesn't allow share_rows")
+    rows = data.thinned(CHECKED_ROWS).rows if data else expert.sample
+    if rows is None:
+        raise ModelFailure("it has no holdout_data or train_data to check the converted model on")
+
+    converted = yield from query(lambda: export(expert, rows))
+    signature = Signature(columns=rows.names, named=expert.inputs.columns is not None, classes=expert.classes)
+    return Graph(data=np.frombuffer(converted, np.uint8), signature=signature)
+
+
+def _score_everywhere(me: Seat, graphs: dict[str, Graph]) -> Method[dict[str, SiteScores]]:
+    return (yield from gather(SiteScores, (yield from compute(lambda: _score(me, graphs)))))
+
+
+def _score(me: Seat, graphs: dict[str, Graph]) -> SiteScores | None:
+    """On the holdout, or else on the training rows, where the site's own model has no right to a score."""
+    data = me.holdout or me.train
+    if data is None or data.y is None:
+        return None
+    data = data.thinned(SCORED_ROWS)
+    assert data.y is not None
+
+    scores: SiteScores = {}
+    sandbox = Sandbox()
+    for name, graph in graphs.items():
+        takes = graph.signature
+        trained_on_these = name == me.name and not me.holdout
+        if trained_on_these or (takes.named and not set(takes.columns) <= set(data.rows.names)):
+            continue
+        try:
+            vote = graph.vote(sandbox, data.rows)
+        except ModelFailure:
+            scores[name] = None
+            continue
+        said, truth = vote.values[vote.ok], data.y[vote.ok]
+        if len(truth) and takes.classes:
+            scores[name] = float(np.mean(np.array(takes.classes)[said.argmax(axis=1)] == truth))
+        elif len(truth):
+            scores[name] = float(np.mean((said[:, 0] - truth) ** 2))
+    sandbox.close()
+    return scores
 
 
 def _state_path(site: LoadedSite) -> Path:
@@ -66,46 +110,32 @@ def _state_path(site: LoadedSite) -> Path:
 
 
 def _read_state(site: LoadedSite) -> Ensemble:
-    if not (path := _state_path(site)).exists():
+    path = _state_path(site)
+    if not path.exists():
         return Ensemble()
+    stored = Stored.read(path)
     try:
-        return Ensemble.of(Stored.read(path))
-    except (KeyError, TypeError):
+        return Ensemble.of(stored)
+    except (KeyError, ValueError):
         raise damaged(path) from None
 
 
-def _own_member(site: LoadedSite) -> Member:
-    expert, data = site.expert, site.holdout or site.train
-    if holds_rows(expert.model) and "share_rows" not in site.allow:
-        raise ModelFailure("its model holds training rows, and it doesn't allow share_rows")
-    if (rows := data.thinned(200).rows if data else expert.sample) is None:
-        raise ModelFailure("it has no holdout_data or train_data to check the converted model on")
-    graph = np.frombuffer(export(expert, rows), np.uint8)
-    return Member(graph=graph, columns=rows.names, named=expert.inputs.columns is not None, classes=expert.classes)
+def _add_to_state(site: LoadedSite, offered: dict[str, Graph], scores: dict[str, SiteScores]) -> Stored:
+    with _STATE_LOCK:  # read again: another visit may have ended meanwhile
+        whole = _read_state(site)
+        whole.add(offered, scores)
+        stored = whole.stored()
+        site.state_dir.mkdir(parents=True, exist_ok=True)
+        stored.save(_state_path(site))
+    return stored
 
 
-def _score(site: LoadedSite, members: dict[str, Member]) -> dict[str, float | None] | None:
-    """On the holdout, or else on the training rows, where the site's own model has no right to a score."""
-    data = site.holdout or site.train
-    if data is None or (y := (data := data.thinned(SCORED_ROWS)).y) is None:
-        return None
-    scores: dict[str, float | None] = {}
-    sandbox = Sandbox()
-    for name, member in members.items():
-        if (name == site.name and not site.holdout) or (
-            member.named and not set(member.columns) <= set(data.rows.names)
-        ):
-            continue
-        try:
-            vote = member.vote(sandbox, data.rows)
-            if not vote.ok.any():
-                continue
-            said, truth = vote.values[vote.ok], y[vote.ok]
-            each = (
-                np.array(member.classes)[said.argmax(axis=1)] == truth if member.classes else (said[:, 0] - truth) ** 2
-            )
-            scores[name] = float(np.mean(each))
-        except ModelFailure:
-            scores[name] = None
-    sandbox.close()
-    return scores
+ENSEMBLE = Job(
+    "ensemble",
+    NoOptions,
+    Collected,
+    permission="ensemble",
+    masks=Masks("refused", "an ensemble of the sites' models"),
+    method=ensemble,
+)
+VISIT = replace(ENSEMBLE, name="visit", method=visit, needs_quorum=False)

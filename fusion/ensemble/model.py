@@ -11,27 +11,43 @@ from peerfuse.experts.adapters.onnx import require_onnx
 from peerfuse.experts.expert import Expert, ModelFailure, Vote
 from peerfuse.experts.inputs import Inputs
 from peerfuse.experts.sandbox import GraphOverran, Sandbox
-from peerfuse.fusion.formats.model_file import ModelInfo, Stored
-from peerfuse.fusion.rules.rule import Fused
+from peerfuse.fusion.formats.model_file import Details, ModelInfo, Stored
+from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities
 from peerfuse.fusion.survey.classes import ordered_classes
+from peerfuse.fusion.tasks import Classification, Task, classes_of, task_of
 from peerfuse.tables.rows import Rows
 
-Scores = dict[str, dict[str, float | None]]  # scorer -> model -> accuracy, or mean squared error; None if it failed
+SiteScores = dict[str, float | None]  # by model: its accuracy, or its mean squared error; None if it failed
 
 
-class Member(Frozen):
-    graph: np.ndarray[Any, Any]
+class Signature(Frozen):
+    """What a graph takes and gives."""
+
     columns: tuple[str, ...]
     named: bool
     classes: tuple[str, ...]
 
+
+class Graph(Frozen):
+    """One site's model, as ONNX."""
+
+    data: Array
+    signature: Signature
+
     def vote(self, sandbox: Sandbox, rows: Rows) -> Vote:
-        graph = _Sandboxed(sandbox, self.graph.tobytes(), len(self.classes) or 1)
-        inputs = Inputs(self.columns if self.named else None, width=len(self.columns), forms=("frame",))
+        columns, classes = self.signature.columns, self.signature.classes
+        model = _Sandboxed(sandbox, self.data.tobytes(), len(classes) or 1)
+        inputs = Inputs(columns if self.signature.named else None, width=len(columns), forms=("frame",))
         try:
-            return Expert(graph, "classifier" if self.classes else "point", inputs, self.classes).vote(rows)
+            return Expert(model, "classifier" if classes else "point", inputs, classes).vote(rows)
         except GraphOverran as overrun:
             raise ModelFailure(str(overrun)) from None
+
+
+class EnsembleDetails(Details):
+    weights: dict[str, float]
+    scores: dict[str, SiteScores]  # by the site that gave them
+    members: list[Signature]  # in the order of the contributors
 
 
 @dataclass(frozen=True)
@@ -48,87 +64,96 @@ class _Sandboxed:
 
 @dataclass
 class Ensemble:
-    members: dict[str, Member] = field(default_factory=dict)
-    scores: Scores = field(default_factory=dict)
+    graphs: dict[str, Graph] = field(default_factory=dict)
+    scores: dict[str, SiteScores] = field(default_factory=dict)
     sandbox: Sandbox = field(default_factory=Sandbox)
 
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return ordered_classes({name for member in self.members.values() for name in member.classes})
+    @classmethod
+    def of(cls, stored: Stored) -> Self:
+        details = stored.details(EnsembleDetails)
+        graphs = {
+            name: Graph(data=stored.arrays[f"graph{index}"], signature=signature)
+            for index, (name, signature) in enumerate(zip(stored.info.contributors, details.members, strict=True))
+        }
+        return cls(graphs, details.scores)
 
-    def add(self, members: dict[str, Member], scores: Scores) -> None:
+    def stored(self) -> Stored:
+        signatures = [graph.signature for graph in self.graphs.values()]
+        if len({signature.named for signature in signatures}) > 1:
+            raise InputError("some models have column names and some don't; set `features` for those that don't")
+        info = ModelInfo(
+            kind="ensemble",
+            columns=tuple(dict.fromkeys(column for signature in signatures for column in signature.columns)),
+            named=all(signature.named for signature in signatures),
+            classes=classes_of(self.task),
+            contributors=tuple(self.graphs),
+            tuned_on=tuple(sorted(self.scores)),
+        )
+        details = EnsembleDetails(weights=self.weights(), scores=self.scores, members=signatures)
+        return Stored.of(info, details, {f"graph{index}": own.data for index, own in enumerate(self.graphs.values())})
+
+    @property
+    def task(self) -> Task:
+        return task_of(ordered_classes({name for graph in self.graphs.values() for name in graph.signature.classes}))
+
+    def add(self, graphs: dict[str, Graph], scores: dict[str, SiteScores]) -> None:
         """A site that comes again replaces its model, and what others said of the old one no longer counts."""
-        for name, member in members.items():
-            if name in self.members and not np.array_equal(self.members[name].graph, member.graph):
-                self.scores = {
-                    scorer: {n: s for n, s in own.items() if n != name} for scorer, own in self.scores.items()
-                }
-        self.members = dict(sorted((self.members | members).items()))
+        for name, graph in graphs.items():
+            if name in self.graphs and not np.array_equal(self.graphs[name].data, graph.data):
+                for given in self.scores.values():
+                    given.pop(name, None)
+        self.graphs = dict(sorted((self.graphs | graphs).items()))
         self.scores |= scores
-        if len({bool(member.classes) for member in self.members.values()}) > 1:
+        if len({task_of(graph.signature.classes).name for graph in self.graphs.values()}) > 1:
             raise InputError("the ensemble would mix classifiers with regressors; use another state_dir for a new task")
 
     def weights(self) -> dict[str, float]:
         """Each site proposes weights in proportion to its scores, and the proposals are averaged.
 
-        Every site's model is a member of its own, so the models from earlier visits together weigh as many times
+        Every site's model has a weight of its own, so the models from earlier visits together weigh as many times
         more than a new one as there are sites behind them.
         """
-        proposed: dict[str, list[float]] = {name: [] for name in self.members}
-        for own in self.scores.values():
-            merit = {
-                n: 0.0 if s is None else s if self.classes else 1 / max(s, 1e-300)
-                for n, s in own.items()
-                if n in proposed
-            }
-            for name, value in merit.items():
-                proposed[name] += [value * len(merit) / sum(merit.values())] if any(merit.values()) else []
-        raw = {name: float(np.mean(values or 1)) for name, values in proposed.items()}
+        task = self.task
+        proposed: dict[str, list[float]] = {name: [] for name in self.graphs}
+        for given in self.scores.values():
+            merits = {name: _merit(score, task) for name, score in given.items() if name in proposed}
+            if total := sum(merits.values()):
+                for name, merit in merits.items():
+                    proposed[name].append(merit * len(merits) / total)
+
+        raw = {name: float(np.mean(proposals)) if proposals else 1.0 for name, proposals in proposed.items()}
         if not any(raw.values()):
             raise InputError("every model got a weight of zero; check that the sites' labels and columns match")
-        return {name: value / sum(raw.values()) for name, value in raw.items()}
+        return {name: weight / sum(raw.values()) for name, weight in raw.items()}
 
-    def __call__(self, rows: Rows) -> Fused:
+    def __call__(self, rows: Rows) -> Predictions:
         require_onnx()
-        classes = np.array(self.classes)
-        total, weights = np.zeros((len(rows), len(classes) or 2)), np.zeros((len(rows), 1))
+        task = self.task
+        width = task.outputs if isinstance(task, Classification) else 2  # or a mean and a variance
+        total, weights = np.zeros((len(rows), width)), np.zeros((len(rows), 1))
         for name, weight in self.weights().items():
-            member = self.members[name]
+            graph = self.graphs[name]
             try:
-                vote = member.vote(self.sandbox, rows)
+                vote = graph.vote(self.sandbox, rows)
             except ModelFailure as failure:
                 warn(f"the model of site {name} is left out: {failure}")
                 continue
-            errors = [error for own in self.scores.values() if (error := own.get(name)) is not None]
-            if len(classes):
-                values = vote.values @ (np.array(member.classes)[:, None] == classes)
+            if isinstance(task, Classification):
+                values = task.widen(vote.values, graph.signature.classes)
             else:
-                values = np.column_stack([vote.values[:, 0], np.full(len(rows), np.mean(errors or np.nan))])
+                values = np.column_stack([vote.values[:, 0], np.full(len(rows), self._variance(name))])
             total[vote.ok] += weight * values[vote.ok]
             weights[vote.ok] += weight
+
         total /= np.where(weights > 0, weights, np.nan)
-        return Fused(proba=total) if len(classes) else Fused(total[:, 0], np.sqrt(total[:, 1]))
+        return Probabilities(total) if isinstance(task, Classification) else Numbers(total[:, 0], np.sqrt(total[:, 1]))
 
-    def stored(self) -> Stored:
-        members = self.members.values()
-        if len({member.named for member in members}) > 1:
-            raise InputError("some models have column names and some don't; set `features` for those that don't")
-        details = {"weights": self.weights(), "scores": self.scores}
-        info = ModelInfo(
-            kind="ensemble",
-            columns=tuple(dict.fromkeys(column for member in members for column in member.columns)),
-            named=all(member.named for member in members),
-            classes=self.classes,
-            contributors=tuple(self.members),
-            tuned_on=tuple(sorted(self.scores)),
-            details=details | {"members": [member.model_dump(exclude={"graph"}) for member in members]},
-        )
-        return Stored(info=info, arrays={f"graph{index}": member.graph for index, member in enumerate(members)})
+    def _variance(self, name: str) -> float:
+        errors = [error for given in self.scores.values() if (error := given.get(name)) is not None]
+        return float(np.mean(errors)) if errors else np.nan
 
-    @classmethod
-    def of(cls, stored: Stored) -> Self:
-        entries = zip(stored.info.contributors, stored.info.details["members"], strict=True)
-        members = {
-            name: Member(graph=stored.arrays[f"graph{index}"], **entry) for index, (name, entry) in enumerate(entries)
-        }
-        return cls(members, stored.info.details["scores"])
+
+def _merit(score: float | None, task: Task) -> float:
+    if score is None:
+        return 0.0
+    return score if isinstance(task, Classification) else 1 / max(score, 1e-300)

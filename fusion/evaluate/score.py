@@ -1,16 +1,18 @@
-"""Scoring a stored model at each site, against the site's own."""
-
-from typing import Any
+"""Each site compares a stored model with its own, on its own holdout. Only the two errors leave it."""
 
 import numpy as np
 
-from peerfuse._types import Frozen
-from peerfuse.experts.expert import ModelFailure
-from peerfuse.fusion.evaluate.losses import gain, losses
+from peerfuse._types import Array, Frozen
+from peerfuse.experts.expert import Expert, ModelFailure, Vote
+from peerfuse.fusion.evaluate.losses import Gain, as_error, gain, losses
 from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.formats.model_file import Stored
 from peerfuse.fusion.portable import predictor
-from peerfuse.fusion.runtime.steps import Method, Seat, compute, gather, query
+from peerfuse.fusion.predictions import Numbers, Probabilities
+from peerfuse.fusion.runtime.job import Job, Masks
+from peerfuse.fusion.runtime.seat import Seat
+from peerfuse.fusion.runtime.steps import Method, compute, gather_or_absent, query
+from peerfuse.fusion.tasks import Classification, Task, task_of
 
 SCORED_ROWS = 20_000
 
@@ -19,34 +21,60 @@ class ScoreOptions(Frozen):
     model: Stored
 
 
-def score_at_sites(me: Seat, facts: Facts, job: ScoreOptions) -> Method[dict[str, Any]]:
-    """Each site compares the model with its own, on its own holdout. Only the two errors leave it."""
-    me.refuse_masks("a score for each site")
-    info, site = job.model.info, me.site
-    try:
-        if me.refusal or site.holdout is None:
-            raise ModelFailure(me.refusal or "it has no holdout_data")
-        data = site.holdout.thinned(SCORED_ROWS)
-        if not set(info.columns) <= set(data.rows.names) or bool(info.classes) != bool(site.expert.classes):
-            raise ModelFailure("its holdout doesn't have the model's columns and kind of target")
-        vote = yield from query(lambda: site.expert.vote(data.rows))
-    except ModelFailure as failure:
-        return {"sites": (yield from gather({"failed": str(failure)}))}
+class SiteScore(Frozen):
+    rows: int
+    own: float  # the error of the site's model
+    model: float
+    gain: Gain | None
+
+
+class Scores(Frozen):
+    sites: dict[str, SiteScore]
+    absent: dict[str, str]
+
+
+def score_at_sites(me: Seat, facts: Facts, options: ScoreOptions) -> Method[Scores]:
+    sites, absent = yield from gather_or_absent(SiteScore, _score(me, options.model))
+    return Scores(sites=sites, absent=absent)
+
+
+def _score(me: Seat, model: Stored) -> Method[SiteScore]:
+    expert, task = me.expert, model.info.task
+    if me.holdout is None:
+        raise ModelFailure("it has no holdout_data")
+    data = me.holdout.thinned(SCORED_ROWS)
+    if not set(model.info.columns) <= set(data.rows.names) or task_of(expert.classes).name != task.name:
+        raise ModelFailure("its holdout doesn't have the model's columns and kind of target")
     assert data.y is not None
-    said = yield from compute(lambda: predictor(job.model)(data.rows.select(info.columns)))
-    if info.classes:
-        theirs = losses(said, np.array([info.classes.index(name) if name in info.classes else -1 for name in data.y]))
-        names = np.unique(site.expert.classes)
-        own = names[(vote.values @ (np.array(site.expert.classes)[:, None] == names)).argmax(axis=1)] != data.y
-    else:
-        theirs, own = losses(said, data.y), (vote.values[:, 0] - data.y) ** 2
-    if not (both := vote.ok & ~np.isnan(theirs)).any():
-        return {"sites": (yield from gather({"failed": "no holdout row suits both models"}))}
-    theirs, own, power = theirs[both], own[both].astype(float), 1 if info.classes else 0.5
-    note = {
-        "rows": len(own),
-        "own": own.mean() ** power,
-        "model": theirs.mean() ** power,
-        "gain": gain(theirs, own, not info.classes),
-    }
-    return {"sites": (yield from gather(note))}
+
+    vote = yield from query(lambda: expert.vote(data.rows))
+    said = yield from compute(lambda: predictor(model)(data.rows.select(model.info.columns)))
+    both = vote.ok & said.answered
+    if not both.any():
+        raise ModelFailure("no holdout row suits both models")
+
+    own, theirs = _own_losses(expert, vote, data.y)[both], losses(said, _truth(task, data.y))[both]
+    errors = as_error(own.mean(), task), as_error(theirs.mean(), task)
+    return SiteScore(rows=len(own), own=errors[0], model=errors[1], gain=gain(theirs, own, task))
+
+
+def _own_losses(expert: Expert, vote: Vote, y: Array) -> Array:
+    task = task_of(np.unique(expert.classes).tolist())
+    if isinstance(task, Classification):
+        return losses(Probabilities(task.widen(vote.values, expert.classes)), task.places(y))
+    return losses(Numbers(*vote.values.T), y)
+
+
+def _truth(task: Task, y: Array) -> Array:
+    return task.places(y) if isinstance(task, Classification) else y
+
+
+SCORE = Job(
+    "score",
+    ScoreOptions,
+    Scores,
+    permission="score",
+    masks=Masks("refused", "a score for each site"),
+    method=score_at_sites,
+    needs_quorum=False,
+)

@@ -5,16 +5,26 @@ import math
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self, TypeVar
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import ConfigDict, Field, JsonValue, ValidationError
 
 from peerfuse._files import write_whole
 from peerfuse._types import Array, Frozen
 from peerfuse.errors import InputError
+from peerfuse.fusion.tasks import Task, task_of
 
 MAX_BYTES = 1 << 30  # once unpacked
+
+
+class Details(Frozen):
+    """What one kind of model needs besides its arrays, and what was measured. A subclass may read only a part."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+D = TypeVar("D", bound=Details)
 
 
 class ModelInfo(Frozen):
@@ -29,20 +39,32 @@ class ModelInfo(Frozen):
     contributors: tuple[str, ...] = ()
     missing: dict[str, str] = Field(default_factory=dict)
     tuned_on: tuple[str, ...] = ()  # the sites whose holdouts helped to choose or weight it
-    details: dict[str, Any] = Field(default_factory=dict)  # what its kind needs, and what was measured
+    details: dict[str, JsonValue] = Field(default_factory=dict)  # written by `Stored.of`, read by `Stored.details`
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.classes, self.text_labels)
 
 
 class Stored(Frozen):
     info: ModelInfo
-    arrays: dict[str, np.ndarray[Any, Any]]
+    arrays: dict[str, Array]
 
-    def described(self, **changes: Any) -> Self:
+    @classmethod
+    def of(cls, info: ModelInfo, details: Details, arrays: dict[str, Array]) -> Self:
+        return cls(info=info, arrays=arrays).described(details=details.model_dump(mode="json"))
+
+    def details(self, kind: type[D]) -> D:
+        """Raises pydantic's ValidationError if they are not of that kind."""
+        return kind.model_validate(self.info.details)
+
+    def described(self, **changes: object) -> Self:
         return self.model_copy(update={"info": self.info.model_copy(update=changes)})
 
     def to_bytes(self) -> bytes:
         buffer = io.BytesIO()
-        arrays: dict[str, Any] = {"info": np.frombuffer(self.info.model_dump_json().encode(), np.uint8), **self.arrays}
-        np.savez_compressed(buffer, **arrays)
+        info = np.frombuffer(self.info.model_dump_json().encode(), np.uint8)
+        np.savez_compressed(buffer, info=info, **self.arrays)  # type: ignore[arg-type]
         return buffer.getvalue()
 
     def save(self, path: str | Path) -> None:
@@ -55,7 +77,7 @@ class Stored(Frozen):
             with zipfile.ZipFile(path if data is None else io.BytesIO(data)) as archive:
                 if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
                     raise InputError(f"{path} unpacks to over the limit of {MAX_BYTES >> 30} GiB for a model")
-                arrays = {name.removesuffix(".npy"): read_array(archive.read(name)) for name in archive.namelist()}
+                arrays = {name.removesuffix(".npy"): _read_array(archive.read(name)) for name in archive.namelist()}
             return cls(info=ModelInfo.model_validate_json(arrays.pop("info").tobytes()), arrays=arrays)
         except InputError:
             raise
@@ -67,7 +89,16 @@ class Stored(Frozen):
             raise damaged(path) from None
 
 
-def read_array(data: bytes) -> Array:
+def are_names(columns: tuple[str, ...]) -> bool:
+    """Whether they are more than the positions of a bare array."""
+    return columns != tuple(map(str, range(len(columns))))
+
+
+def damaged(path: str | Path) -> InputError:
+    return InputError(f"{path} is damaged, or is not a peerfuse model; copy it again, or make it again")
+
+
+def _read_array(data: bytes) -> Array:
     """An .npy file, whose header is not believed about its size."""
     stream = io.BytesIO(data)
     np.lib.format.read_magic(stream)
@@ -75,7 +106,3 @@ def read_array(data: bytes) -> Array:
     if dtype.kind not in "fiub":
         raise ValueError("not an array of numbers")
     return np.frombuffer(data, dtype, math.prod(shape), stream.tell()).reshape(shape, order="F" if fortran else "C")
-
-
-def damaged(path: str | Path) -> InputError:
-    return InputError(f"{path} is damaged, or is not a peerfuse model; copy it again, or make it again")

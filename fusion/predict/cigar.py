@@ -4,9 +4,10 @@ import numpy as np
 
 from peerfuse._types import Array
 from peerfuse.fusion.predict.densities import add_or_recount, log_density
-from peerfuse.fusion.rules.ballot import Ballot
-from peerfuse.fusion.rules.rule import Fused
-from peerfuse.fusion.runtime.steps import Method, Seat, add_up
+from peerfuse.fusion.predictions import Numbers
+from peerfuse.fusion.rules.ballot import NumberBallot
+from peerfuse.fusion.runtime.seat import Seat
+from peerfuse.fusion.runtime.steps import Method, add_up
 from peerfuse.tables.rows import Rows
 
 STEP = 0.5  # η, as a share of Newton's step for Gaussian experts
@@ -18,34 +19,38 @@ def random_gradient(at_y: Array, nearby: Array, z: Array, probe: Array) -> Array
     return np.asarray(z / probe * (nearby - at_y))
 
 
-def in_own_slot(me: Seat, values: Array) -> Array:
-    """A sum of these hands everyone's values to everyone, exactly: all else that is added is zero."""
+def exchange(me: Seat, values: Array) -> Method[Array]:
+    """Every member's values, along a new last axis. They arrive exactly: all else that is added to them is zero."""
     slots = np.zeros((*values.shape, len(me.members)))
     slots[..., me.members.index(me.name)] = values
-    return slots
+    return add_up(slots)
 
 
 def cigar(
-    me: Seat, ballot: Ballot, rows: Rows, power: Array, rule: str, iterations: int, seed: int
-) -> Method[tuple[Fused, Array]]:
+    me: Seat, ballot: NumberBallot, rows: Rows, power: Array, tempered: bool, iterations: int, seed: int
+) -> Method[tuple[Numbers, Array]]:
     """The fusion, and the trace: every agent's estimate of every row, before each iteration and after the last."""
-    precision = power / (ballot.std if ballot.width is None else ballot.width) ** 2  # η and λ come from this
-    start = ballot.mean if ballot.mode is None else ballot.mode
+    start, width = (ballot.peak.mode, ballot.peak.width) if ballot.peak else (ballot.mean, ballot.std)
+    precision = power / width**2  # η and λ come from this
     powers, curvature, pull = yield from add_up(np.stack([power, precision, precision * start]))
     curvature = np.where(curvature > 0, curvature, 1.0)
     probe = PROBE * np.sqrt(np.where(powers > 0, powers, 1) / curvature)[:, None]
+
     estimate = np.where(ballot.ok, start, pull / curvature)  # an agent with no vote still follows the others
-    slot, slots = me.members.index(me.name), len(me.members)
-    draws, trace = np.random.default_rng(seed), []
+    slot, draws = me.members.index(me.name), np.random.default_rng(seed)
+    trace = [(yield from exchange(me, estimate))]
     for _ in range(iterations):
-        trace.append(y := (yield from add_up(in_own_slot(me, estimate))))
+        y = trace[-1]
         z = draws.standard_normal((len(rows), 1))  # the same for every expert, so the noise dies at the optimum
         values = yield from log_density(me, ballot, rows, np.hstack([y, y + probe * z]))
         if values is not None:
-            values = power[:, None] * random_gradient(values[:, :slots], values[:, slots:], z, probe)
+            at_y, nearby = np.hsplit(values, 2)
+            values = power[:, None] * random_gradient(at_y, nearby, z, probe)
         gradient = yield from add_or_recount(values, y.shape)  # Eq. 3, by Eq. 11
+
         # Eq. 4. The estimate is z² times the gradient, so a large z takes a shorter step, and none overshoots.
         estimate = estimate + STEP / curvature / np.maximum(z[:, 0] ** 2, 1) * gradient[:, slot]
-    trace.append(y := (yield from add_up(in_own_slot(me, estimate))))
-    variance = (1 if rule == "poe" else powers) / curvature
-    return Fused(np.median(y, axis=1), np.sqrt(variance)), np.array(trace)
+        trace.append((yield from exchange(me, estimate)))
+
+    variance = (powers if tempered else 1) / curvature
+    return Numbers(np.median(trace[-1], axis=1), np.sqrt(variance)), np.array(trace)

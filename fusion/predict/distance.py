@@ -61,7 +61,10 @@ class Neighbourhood:
             part = slice(start, start + step)
             block = asked[part] @ self._reference
             if codes:
-                block += 2.0 * sum((theirs[part, None] != own).view(np.uint8) for theirs, own in codes)
+                unequal = np.zeros(block.shape, np.min_scalar_type(len(codes)))
+                for theirs, own in codes:
+                    unequal += theirs[part, None] != own
+                block += 2.0 * unequal
             line = np.arange(len(block))
             for rank in range(squares.shape[1]):
                 nearest = block.argmin(axis=1)

@@ -1,143 +1,160 @@
 """The main job: one fused prediction for each row of a batch."""
 
-from statistics import NormalDist
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from pydantic import Field
 
-from peerfuse._types import Array, Frozen
+from peerfuse._types import Array
 from peerfuse.errors import InputError
 from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.predict.casting import cast
+from peerfuse.fusion.predict.casting import cast_ballot
 from peerfuse.fusion.predict.cigar import cigar
 from peerfuse.fusion.predict.densities import Recount, search
-from peerfuse.fusion.predict.roll import Roll, borrow_spread, call_roll
-from peerfuse.fusion.rules import rule as rules
-from peerfuse.fusion.rules.ballot import Ballot
-from peerfuse.fusion.rules.robust import robust
-from peerfuse.fusion.rules.rule import Fused, Rule, Weighting
-from peerfuse.fusion.runtime import masks
-from peerfuse.fusion.runtime.steps import Method, Seat, Sum, Total, compute, gather
-from peerfuse.tables.rows import Rows
+from peerfuse.fusion.predict.options import MAX_CELLS, Fusion, PredictOptions, cells_per_row
+from peerfuse.fusion.predict.roll import Roll, call_roll, share_ballots
+from peerfuse.fusion.predict.spread import borrow_spread, centre_on_votes
+from peerfuse.fusion.predictions import Numbers, Predictions, only_where
+from peerfuse.fusion.rules.ballot import Abstention, Ballot, NumberBallot
+from peerfuse.fusion.rules.base import AS_GIVEN, Origin, Overruled, Rule, ScreeningRule, SummedRule
+from peerfuse.fusion.rules.table import AUTO, choose_rule, is_screening
+from peerfuse.fusion.runtime.job import EITHER_WAY, Job, Masks
+from peerfuse.fusion.runtime.seat import Seat
+from peerfuse.fusion.runtime.steps import Method, Sum, Total, compute
+from peerfuse.fusion.runtime.sums import REALS
+from peerfuse.fusion.tasks import Classification
 
-Solver = Literal["auto", "cigar"]
-UNWEIGHTED = Weighting()
-MAX_ITERATIONS = 1000
-MAX_CELLS = 1 << 25  # of the largest array that a job makes an agent hold
-FEW_CELLS = 1 << 12  # a job so small that it costs nothing to keep while its total is on the way
-
-
-class PredictOptions(Frozen):
-    rows: Rows
-    rule: Rule = "auto"
-    solver: Solver = "auto"
-    iterations: int = Field(default=40, ge=0, le=MAX_ITERATIONS)
-    coverage: float = Field(default=0.9, gt=0, lt=1)
-    seed: int = Field(default=0, ge=0)
-    weighting: Weighting = Field(default_factory=lambda: UNWEIGHTED)
+SMALLEST_MASKED_WEIGHT = 2.0 ** (40 - REALS.fraction_bits)  # a total weight above this is right to 12 digits
+LARGEST_MASKED_VOTE = REALS.largest**0.5 / 4  # in the origin's unit, so that a squared difference fits
 
 
-class BallotsOptions(Frozen):
-    rows: Rows
-
-
-def choose_rule(rule: str, solver: str, facts: Facts) -> str:
-    if solver == "cigar" and (facts.classes or rule in ("mean", "robust")):
-        raise InputError(
-            "the cigar solver climbs a product of densities: use it for regression with poe, gpoe or support"
-        )
-    if rule == "support" and facts.no_support:
-        raise InputError(f"the support rule can't be used: {facts.no_support}; choose another rule")
-    if rule != "auto":
-        return rule
-    if facts.no_support or solver == "cigar":
-        return "mean" if facts.classes else "gpoe"
-    return "support"
-
-
-def cells_per_row(facts: Facts, members: int, rule: str, solver: str, iterations: int) -> int:
-    """About how many numbers an agent holds for each row. It sets the size of a batch."""
-    own = len(facts.classes) + 4 + (1000 if facts.densities else 0)
-    if solver == "cigar":
-        return own + members * (iterations + 3)
-    return own + members * (len(facts.classes) + 4) if rule == "robust" else own
-
-
-def predict(me: Seat, facts: Facts, job: PredictOptions) -> Method[dict[str, Any]]:
-    rule, rows = choose_rule(job.rule, job.solver, facts), job.rows
-    if job.solver == "cigar" or rule == "robust":
-        me.refuse_masks("the robust rule" if rule == "robust" else "the cigar solver")
-    if len(rows) * cells_per_row(facts, len(me.members), rule, job.solver, job.iterations) > MAX_CELLS:
+def predict(me: Seat, facts: Facts, options: PredictOptions) -> Method[Fusion | None]:
+    rule = _rule_for(options, facts)
+    cells = cells_per_row(facts, len(me.members), isinstance(rule, ScreeningRule), options.cigar)
+    if len(options.rows) * cells > MAX_CELLS:
         raise InputError("the batch is over the limit for one job; ask for fewer rows at a time")
-    ballot = yield from cast(me, facts, rows, rule in ("support", "robust") and not facts.no_support)
-    iterative = job.solver == "cigar" or (facts.densities and rule in ("poe", "gpoe", "support"))
-    extras: dict[str, Any] = {"rule": rule}
-    while True:
-        roll = (yield from call_roll(me, ballot)) if me.masked or iterative else None
-        if facts.unsure:
-            extras["no_spread"] = yield from borrow_spread(ballot, facts.y_centre)
-        power = rules.trust(rule, me.name, ballot, job.weighting) if rule != "robust" else ballot.ok
-        try:
-            if job.solver == "cigar":
-                fused, extras["trace"] = yield from cigar(me, ballot, rows, power, rule, job.iterations, job.seed)
-            elif iterative:
-                fused = yield from search(me, ballot, rows, power, rule, job.coverage)
-            elif rule == "robust":
-                fused, roll, extras["rejected"] = yield from _robust(me, facts, ballot, job)
-            else:
-                terms, note = _terms(me, facts, rule, ballot, power), None if roll else ballot.note(False)
-                total: Total = yield Sum(terms, note, terms.size + rows.values.size <= FEW_CELLS)
-                if not me.opens:
-                    return {"total": total.values}
-                roll = roll or Roll.read(me, total.notes, len(rows))
-                fused = rules.read(rule, total.values, roll.voters, facts)
-        except Recount:
-            continue
-        assert roll is not None
-        return _answer(me, fused, roll, job.coverage, extras)
+
+    ballot = yield from cast_ballot(me, facts, options.rows, rule.base(facts).needs_distance)
+    count = _Count(me, facts, options, ballot)
+    if isinstance(rule, ScreeningRule):
+        said = yield from count.by_screening(rule)
+    elif isinstance(ballot, NumberBallot) and (options.cigar or (facts.densities and rule.is_product)):
+        said = yield from count.by_solver(rule, ballot)
+    else:
+        said = yield from count.in_one_sum(rule)
+    return count.outcome(rule, said) if said else None
 
 
-def _terms(me: Seat, facts: Facts, rule: str, ballot: Ballot, power: Array) -> Array:
-    terms = rules.terms(rule, ballot, power, facts)
-    if me.masked and (terms[0][ballot.ok] < masks.SMALLEST_WEIGHT).any():
-        raise InputError(f"site {me.name}: a weight is too small for masked sums to hold; rescale the target")
-    return terms
+def _rule_for(options: PredictOptions, facts: Facts) -> Rule:
+    if not options.cigar:
+        return choose_rule(options.rule, facts)
+    rule = choose_rule("gpoe" if options.rule == AUTO else options.rule, facts)
+    if isinstance(facts.task, Classification) or isinstance(rule, ScreeningRule) or not rule.is_product:
+        raise InputError("the cigar solver climbs a product of densities: use it for regression, with a rule like gpoe")
+    return rule
 
 
-def _robust(me: Seat, facts: Facts, ballot: Ballot, job: PredictOptions) -> Method[tuple[Fused, Roll, dict[str, Any]]]:
-    ballots = yield from _share(ballot)
-    notes = {name: note for name, other in ballots.items() if (note := other.note(False))}
-    roll = Roll.read(me, notes, len(job.rows))
-    if not me.opens:
-        return Fused(), roll, {}
-    working = {name: other for name, other in ballots.items() if other.failure is None}
-    fused, weights = yield from compute(lambda: robust(working, facts, job.weighting))
-    return fused, roll, dict(zip(working, weights.tolist(), strict=True))
+@dataclass
+class _Count:
+    """One member's side of counting the ballots. Each way of doing it gives the predictions at the opener."""
+
+    me: Seat
+    facts: Facts
+    options: PredictOptions
+    ballot: Ballot
+    roll: Roll | None = None
+    no_spread: Array | None = None  # the rows on which no voter knows or can borrow one
+    overruled: dict[str, Overruled] = field(default_factory=dict)
+    trace: Array | None = None
+
+    def in_one_sum(self, rule: SummedRule) -> Method[Predictions | None]:
+        me, ballot, origin = self.me, self.ballot, Origin.of(self.facts.task)
+        if me.masked:
+            self._strike_what_masks_cannot_hold(rule, origin)
+            self.roll = yield from call_roll(me, ballot)
+        if self.facts.unsure:
+            yield from self._borrow_spread()
+        if rule.squares_means and isinstance(ballot, NumberBallot):
+            origin = yield from centre_on_votes(ballot, origin)
+
+        terms = rule.terms(ballot, self._power(rule), origin)
+        total: Total = yield Sum(terms, REALS, None if self.roll else ballot.abstention(masked=False), True)
+        if not me.opens:
+            return None
+        self.roll = self.roll or Roll.of(me, total.read_notes(Abstention), len(ballot.ok))
+        return rule.read(total.values, self.roll.voters, self.facts.task, origin)
+
+    def by_solver(self, rule: SummedRule, ballot: NumberBallot) -> Method[Predictions | None]:
+        me, rows, climb = self.me, self.options.rows, self.options.cigar
+        while True:
+            self.roll = yield from call_roll(me, ballot)
+            yield from self._borrow_spread()
+            power = self._power(rule)
+            try:
+                if climb:
+                    said, self.trace = yield from cigar(
+                        me, ballot, rows, power, rule.tempered, climb.iterations, climb.seed
+                    )
+                else:
+                    said = yield from search(me, ballot, rows, power, rule.tempered, self.options.coverage)
+            except Recount:
+                continue
+            return said if me.opens else None
+
+    def by_screening(self, rule: ScreeningRule) -> Method[Predictions | None]:
+        facts, weighting = self.facts, self.options.weights
+        yield from self._borrow_spread()
+        ballots = yield from share_ballots(self.ballot)
+        self.roll = Roll.of_ballots(self.me, ballots)
+        if not self.me.opens:
+            return None
+        cast = {name: ballot for name, ballot in ballots.items() if ballot.failure is None}
+        kept, self.overruled = yield from compute(lambda: rule.screen(cast, facts, weighting))
+        return (yield from compute(lambda: rule.base(facts).fuse(kept, facts, weighting)))
+
+    def outcome(self, rule: Rule, said: Predictions) -> Fusion:
+        assert self.roll is not None
+        if isinstance(said, Numbers):
+            if self.no_spread is not None and said.lower is None:
+                said = Numbers(said.mean, np.where(self.no_spread, np.nan, said.std))
+            said = said.with_interval(self.options.coverage)
+        enough = self.roll.voters >= self.me.needed
+        return Fusion(
+            rule=rule.name,
+            task=self.facts.task,
+            said=said if enough.all() else only_where(said, enough),
+            voters=self.roll.voters,
+            needed=self.me.needed,
+            abstentions=self.roll.abstentions,
+            overruled=self.overruled,
+            trace=self.trace,
+        )
+
+    def _power(self, rule: SummedRule) -> Array:
+        return rule.power(self.me.name, self.ballot, self.facts, self.options.weights)
+
+    def _borrow_spread(self) -> Method[None]:
+        if self.facts.unsure and isinstance(self.ballot, NumberBallot):
+            self.no_spread = yield from borrow_spread(self.ballot, Origin.of(self.facts.task))
+
+    def _strike_what_masks_cannot_hold(self, rule: SummedRule, origin: Origin) -> None:
+        """An absurd vote then costs only its own row, where the sum's own check would end the job."""
+        ballot = self.ballot
+        if not isinstance(ballot, NumberBallot):
+            return
+        known = replace(ballot, std=np.nan_to_num(ballot.std, nan=origin.unit)) if self.facts.unsure else ballot
+        with np.errstate(all="ignore"):
+            terms = rule.terms(known, self._power(rule), origin)
+        fits = (np.abs(terms).max(axis=0) <= REALS.largest) & (terms[0] >= SMALLEST_MASKED_WEIGHT)
+        fits &= np.abs(ballot.mean - origin.centre) <= LARGEST_MASKED_VOTE * origin.unit
+        if origin is AS_GIVEN and ballot.ok.any() and not fits.any():
+            ballot.fail("its votes are outside what masked sums can hold; give the sites data with the target in it")
+        ballot.strike(~fits, "a vote is outside what masked sums can hold")
 
 
-def _share(ballot: Ballot) -> Method[dict[str, Ballot]]:
-    notes = yield from gather(vars(ballot) | {"span": None, "mode": None, "width": None})
-    return {name: Ballot(**note) for name, note in notes.items()}
+def _masks(options: PredictOptions) -> Masks:
+    if options.cigar:
+        return Masks("refused", "the cigar solver")
+    return Masks("refused", f"the {options.rule} rule") if is_screening(options.rule) else EITHER_WAY
 
 
-def _answer(me: Seat, fused: Fused, roll: Roll, coverage: float, extras: dict[str, Any]) -> dict[str, Any]:
-    if fused.mean is not None and fused.std is not None and fused.lower is None:
-        std = np.where(extras.pop("no_spread"), np.nan, fused.std) if "no_spread" in extras else fused.std
-        reach = NormalDist().inv_cdf((1 + coverage) / 2) * std
-        fused = Fused(fused.mean, std, lower=fused.mean - reach, upper=fused.mean + reach)
-    arrays = {name: values for name, values in fused._asdict().items() if values is not None}
-    if (short := roll.voters < me.needed).any():
-        arrays = {name: np.where(short, np.nan, values.T).T for name, values in arrays.items()}
-    return {**arrays, **extras, "voters": roll.voters, "needed": me.needed, "notes": roll.notes}
-
-
-def ballots(me: Seat, facts: Facts, job: BallotsOptions) -> Method[dict[str, Any]]:
-    """Each site's own vote, for `evaluate` and `calibrate`."""
-    me.refuse_masks("scoring or weighting each site")
-    ballot = yield from cast(me, facts, job.rows, not facts.no_support)
-    if facts.unsure:
-        yield from borrow_spread(ballot, facts.y_centre)
-    every = yield from _share(ballot)
-    me.require_quorum({name: other.failure for name, other in every.items() if other.failure is not None})
-    return {"ballots": {name: vars(other) for name, other in every.items()}}
+PREDICT = Job("predict", PredictOptions, Fusion, permission="predict", masks=_masks, method=predict)

@@ -1,53 +1,56 @@
-"""Who voted on which row, and what a voter borrows from the others."""
+"""Who voted on which row."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.fusion.rules.ballot import Ballot
-from peerfuse.fusion.runtime.steps import Method, Seat, Sum, Total, add_up
+from peerfuse.fusion.rules.ballot import Abstention, Ballot, NumberBallot
+from peerfuse.fusion.runtime.seat import Seat
+from peerfuse.fusion.runtime.steps import Method, Sum, Total, gather
+from peerfuse.fusion.runtime.sums import VOTES
 
 
 @dataclass(frozen=True)
 class Roll:
-    """Who voted. It comes from notes and counts, so it is exactly the same on every member."""
+    """It comes from notes and counts, so it is exactly the same on every member."""
 
-    notes: dict[str, Any]
-    voters: Array
+    abstentions: dict[str, Abstention]
+    voters: Array  # how many, on each row
 
     @classmethod
-    def read(cls, me: Seat, notes: dict[str, Any], count: int, voters: Array | None = None) -> "Roll":
-        failed = {name: str(note["failed"]) for name, note in notes.items() if "failed" in note}
-        me.require_quorum(failed)
-        if voters is None:
-            voters = np.full(count, len(me.members) - len(failed))
-            for note in notes.values():
-                if "skipped" in note:
-                    voters -= np.unpackbits(note["skipped"], count=count)
-        return cls(notes, voters)
+    def of(cls, me: Seat, abstentions: dict[str, Abstention], rows: int) -> "Roll":
+        """Raises NoQuorum if too few members have any vote."""
+        voters = np.full(rows, len(me.members))
+        for abstention in abstentions.values():
+            voters -= abstention.skips(rows)
+        roll = cls(abstentions, voters)
+        me.require_quorum(roll.absent)
+        return roll
+
+    @classmethod
+    def of_ballots(cls, me: Seat, ballots: Mapping[str, Ballot]) -> "Roll":
+        notes = {name: note for name, ballot in ballots.items() if (note := ballot.abstention(masked=False))}
+        return cls.of(me, notes, len(ballots[me.name].ok))
+
+    @property
+    def absent(self) -> dict[str, str]:
+        """The members with no vote at all, and why."""
+        return {name: note.why for name, note in self.abstentions.items() if note.skipped is None}
 
 
 def call_roll(me: Seat, ballot: Ballot) -> Method[Roll]:
     """Count the voters before any value moves, so that no masked total is ever made of too few terms."""
-    total: Total = yield Sum(ballot.ok.astype(np.int64) if me.masked else None, ballot.note(me.masked))
-    roll = Roll.read(me, total.notes, len(ballot.ok), total.values)
-    if me.masked:
-        ballot.ok = ballot.ok & (roll.voters >= me.needed)
-    return roll
+    total: Total = yield Sum(ballot.ok if me.masked else None, VOTES, ballot.abstention(me.masked))
+    roll = Roll.of(me, total.read_notes(Abstention), len(ballot.ok))
+    if not me.masked:
+        return roll
+    ballot.ok = ballot.ok & (total.values >= me.needed)
+    return replace(roll, voters=total.values)
 
 
-def borrow_spread(ballot: Ballot, centre: float) -> Method[Array]:
-    """A voter that doesn't know its spread takes the mean variance of those that do, or else that of the votes.
-
-    Returns the rows on which there is nothing to go by.
-    """
-    knows, away = ballot.ok & ~np.isnan(ballot.std), (ballot.mean - centre) * ballot.ok
-    terms = np.stack([knows, np.where(knows, ballot.std, 0) ** 2, ballot.ok, away, away**2])
-    knowing, variance, count, first, second = yield from add_up(terms)
-    between = (second - first**2 / np.maximum(count, 1)) / np.maximum(count - 1, 1)
-    between = np.maximum(between, 1e-12 * second / np.maximum(count, 1) + 1e-20)
-    borrowed = np.sqrt(np.where(knowing > 0, variance / np.maximum(knowing, 1), between))
-    ballot.std = np.where(np.isnan(ballot.std), borrowed, ballot.std)
-    return np.asarray((knowing == 0) & (count < 2))
+def share_ballots(ballot: Ballot) -> Method[dict[str, Ballot]]:
+    """Every member's own vote, in the clear."""
+    shown = replace(ballot, peak=None) if isinstance(ballot, NumberBallot) else ballot
+    return (yield from gather(type(shown), shown))

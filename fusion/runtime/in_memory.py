@@ -1,63 +1,74 @@
-"""Running a method with no network: the paper's central server, and the reference that answers are checked against."""
+"""Running methods with no network. As in a real swarm, terms are packed, and each member adds in its own order."""
 
+import random
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
-from peerfuse.experts.expert import ModelFailure
-from peerfuse.fusion.runtime.steps import Compute, Method, Query, Receive, Send, Step, Sum, Total
+from peerfuse.fusion.runtime import sums
+from peerfuse.fusion.runtime.packing import Parcel, pack, unpack
+from peerfuse.fusion.runtime.steps import Compute, Method, Query, Receive, Send, Step, Sum, T, Total
 
-T = TypeVar("T")
 
-
-def run_together(methods: Mapping[str, Method[T]]) -> dict[str, T]:
-    """Each member's result."""
+def run_together(methods: Mapping[str, Method[T]], draws: random.Random) -> dict[str, T]:
+    """Each member's result. The methods are `encoded` ones, as `Job.take_part` gives them."""
     results: dict[str, T] = {}
     waiting: dict[str, Step] = {}
-    mail: dict[tuple[str, str], deque[Any]] = defaultdict(deque)
+    mail: dict[tuple[str, str], deque[Parcel]] = defaultdict(deque)  # by sender and receiver
 
-    def resume(name: str, value: Any) -> None:
-        method = methods[name]
-        try:
-            step = method.send(value)
-            while isinstance(step, Query | Compute | Send):
-                if isinstance(step, Send):
-                    mail[name, step.to].append(step.payload)
-                    step = method.send(None)
-                else:
-                    step = _call(method, step.call)
-            waiting[name] = step
-        except StopIteration as stop:
-            results[name] = stop.value
+    replies: dict[str, Any] = dict.fromkeys(methods)
+    while replies:
+        for name in draws.sample(list(replies), len(replies)):
+            waiting.pop(name, None)
+            try:
+                step = _past_calls(methods[name], replies[name])
+                while isinstance(step, Send):
+                    mail[name, step.to].append(step.parcel)
+                    step = _past_calls(methods[name], None)
+                waiting[name] = step
+            except StopIteration as stop:
+                results[name] = stop.value
 
-    for name in methods:
-        resume(name, None)
-    while waiting:
-        ready = [(n, s.sender) for n, s in waiting.items() if isinstance(s, Receive) and mail[s.sender, n]]
-        for name, sender in ready:
-            del waiting[name]
-            resume(name, mail[sender, name].popleft())
-        if ready:
-            continue
-        sums = {name: step for name, step in waiting.items() if isinstance(step, Sum)}
-        if len(sums) != len(methods):
-            raise RuntimeError("the members disagree about the next step")
-        terms = [step.values for step in sums.values() if step.values is not None]
-        notes = {name: step.note for name, step in sums.items() if step.note is not None}
-        total = Total(sum(terms[1:], terms[0]) if terms else None, notes)
-        waiting.clear()
-        for name in methods:
-            resume(name, total)
+        boxes = {name: mail[step.sender, name] for name, step in waiting.items() if isinstance(step, Receive)}
+        replies = {name: box.popleft() for name, box in boxes.items() if box}
+        if waiting and not replies:
+            steps = {name: step for name, step in waiting.items() if isinstance(step, Sum)}
+            if len(steps) < len(methods):
+                raise RuntimeError("the members disagree about the next step")
+            replies = _totals(steps, draws)
     return results
 
 
-def _call(method: Method[T], call: Callable[[], Any]) -> Step:
-    try:
-        value = call()
-    except ModelFailure as failure:
-        return method.throw(failure)
-    return method.send(value)
-
-
 def run_alone(method: Method[T]) -> T:
-    return run_together({"": method})[""]
+    """For a method whose only steps are calls."""
+    try:
+        step = _past_calls(method, None)
+    except StopIteration as stop:
+        return stop.value  # type: ignore[no-any-return]
+    raise RuntimeError(f"a {type(step).__name__} needs other members")
+
+
+def _past_calls(method: Method[T], reply: Any) -> Step:
+    """The next step that involves others."""
+    step = method.send(reply)
+    while isinstance(step, Query | Compute):
+        try:
+            value = step.call()
+        except Exception as error:
+            step = method.throw(error)
+        else:
+            step = method.send(value)
+    return step
+
+
+def _totals(steps: dict[str, Sum], draws: random.Random) -> dict[str, Total]:
+    terms = [unpack(pack(step.values)) for step in steps.values()]
+    if not all(sums.alike(term, terms[0]) for term in terms):
+        raise RuntimeError("the members' terms have different shapes")
+    notes: dict[str, Any] = {name: step.note for name, step in steps.items() if step.note is not None}
+
+    if terms[0] is None:
+        return dict.fromkeys(steps, Total(None, notes))
+    if terms[0].dtype.kind != "f":  # integers add up to the same in any order
+        return dict.fromkeys(steps, Total(sums.add(terms), notes))
+    return {name: Total(sums.add(draws.sample(terms, len(terms))), notes) for name in steps}

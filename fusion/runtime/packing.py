@@ -1,14 +1,22 @@
-"""Bytes for messages: a msgpack head, and then the raw bytes of the arrays that it refers to.
+"""Values as bytes: a msgpack head, and then the raw bytes of the arrays that it refers to.
 
 Everything read here comes from a peer. It becomes plain data or a WireError, and nothing else.
+
+What a job sends (options, notes, letters and its outcome) is packed by itself, as a parcel. The protocol carries
+parcels unopened, so a value that won't pack or unpack fails its own job, and can't touch an agent.
 """
 
 import struct
-from typing import Any
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from functools import cache
+from typing import Any, NewType, TypeVar
 
 import msgpack
 import numpy as np
+from pydantic import ConfigDict, TypeAdapter
 
+from peerfuse._types import Array, Frozen
 from peerfuse.errors import InputError
 from peerfuse.tables.rows import Rows
 
@@ -16,7 +24,11 @@ MAX_MESSAGE = 256 << 20
 MAX_HEAD = 8 << 20  # all that is not an array
 MAX_NESTING = 16
 MAX_ITEMS = 1 << 17  # lists and maps at one depth
-DTYPES = [np.dtype(code) for code in ("<f8", "<f4", "<f2", "<i8", "<i4", "<i2", "|i1", "<u4", "|u1", "|b1")]
+DTYPES = [
+    np.dtype(code) for code in ("<f8", "<f4", "<f2", "<i8", "<i4", "<i2", "|i1", "<u8", "<u4", "<u2", "|u1", "|b1")
+]
+Parcel = NewType("Parcel", Array)  # of bytes. As an array, it travels with no copy and counts as no text
+T = TypeVar("T")
 _LENGTH = struct.Struct("<Q")
 _ARRAY = 1
 _BOXES = {list, dict}
@@ -36,6 +48,8 @@ def pack(value: Any) -> bytes:
     def plain(item: Any) -> Any:
         nonlocal used
         if isinstance(item, np.ndarray):
+            if item.dtype not in _CODES:
+                raise TypeError(f"an array of {item.dtype} doesn't travel")
             reference = _REFERENCE[item.ndim].pack(_CODES[item.dtype], used, *item.shape)
             buffers.extend([item.ravel(), bytes(-item.nbytes % 8)])
             used += item.nbytes + -item.nbytes % 8
@@ -44,15 +58,18 @@ def pack(value: Any) -> bytes:
             return item.pack()
         if isinstance(item, np.generic):
             return item.item()
+        if isinstance(item, Frozen) or is_dataclass(item):
+            return {name: getattr(item, name) for name in _field_names(type(item))}  # type: ignore[arg-type]
         raise TypeError(f"a {type(item).__name__} doesn't travel")
 
-    head = msgpack.Packer(default=plain, buf_size=4096).pack(value)
+    # A file name that is not UTF-8 can turn up in any error's text.
+    head = msgpack.Packer(default=plain, buf_size=4096, unicode_errors="backslashreplace").pack(value)
     if len(head) > MAX_HEAD or len(head) + used + 16 > MAX_MESSAGE:
         raise InputError(f"a message is over the limit of {MAX_MESSAGE >> 20} MiB, or {MAX_HEAD >> 20} MiB of text")
     return b"".join([_LENGTH.pack(len(head)), head, bytes(-len(head) % 8), *buffers])
 
 
-def unpack(data: bytes) -> Any:
+def unpack(data: bytes | memoryview) -> Any:
     """Arrays are read-only views of `data`."""
 
     def array(code: int, reference: bytes) -> Any:
@@ -66,12 +83,35 @@ def unpack(data: bytes) -> Any:
         if length > MAX_HEAD:
             raise ValueError("the head is too long")
         start = 8 + length + -length % 8
-        value = msgpack.unpackb(head := data[8 : 8 + length], ext_hook=array)
+        value = msgpack.unpackb(head := bytes(data[8 : 8 + length]), ext_hook=array)
     except (ValueError, TypeError, IndexError, OverflowError, struct.error, msgpack.UnpackException) as error:
         raise WireError(f"unreadable message: {type(error).__name__}") from None
     if length > 256 or len(head.translate(None, _NOT_BOXES)) > MAX_NESTING:  # or else it can't be too deep
         _check_nesting(value)
     return value
+
+
+def parcel(value: object) -> Parcel:
+    return Parcel(np.frombuffer(pack(value), np.uint8))
+
+
+def open_parcel(sent: Parcel, kind: type[T]) -> T:
+    """Raises WireError or pydantic's ValidationError unless it holds a `kind`."""
+    return _checker(kind)(unpack(sent.data.cast("B")))  # type: ignore[arg-type, no-any-return]
+
+
+@cache
+def _checker(kind: Any) -> Callable[[Any], Any]:
+    if isinstance(kind, type) and issubclass(kind, Frozen):
+        return kind.__pydantic_validator__.validate_python
+    # In a tuple, because a dataclass takes the setting only from something round it.
+    adapter = TypeAdapter(tuple[kind], config=ConfigDict(arbitrary_types_allowed=True))
+    return lambda value: adapter.validate_python((value,))[0]
+
+
+@cache
+def _field_names(kind: Any) -> tuple[str, ...]:
+    return tuple(kind.model_fields if issubclass(kind, Frozen) else (field.name for field in fields(kind)))
 
 
 def _check_nesting(value: Any) -> None:

@@ -1,32 +1,37 @@
-"""What a method may ask for. It yields a step and is sent the step's result.
+"""What a method may ask for. It yields a step, and is sent the step's result.
 
-The same method then runs in memory, in the simulator and over ZeroMQ. All members must yield the same sums in
-the same order. Their totals differ in the last bits, so a method branches only on counts, notes and `decide`.
+All members must yield the same sums in the same order. Their totals of reals differ in the last bits, so a method
+branches only on counts, bounded numbers, notes and `decide`.
 """
 
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from peerfuse._types import Array
-from peerfuse.errors import InputError, NoQuorum
-from peerfuse.experts.site import LoadedSite
+from peerfuse.experts.expert import ModelFailure
+from peerfuse.fusion.runtime.packing import Parcel, open_parcel, parcel
+from peerfuse.fusion.runtime.seat import Seat
+from peerfuse.fusion.runtime.sums import REALS, Holds
 
 T = TypeVar("T")
-MASKED_QUORUM = 3  # with two, each would learn the other's term from the total
 
 
 class Sum(NamedTuple):
     """Add `values` over all members, and collect their notes. Masks hide the values, never a note."""
 
     values: Array | None = None
-    note: Any = None
-    can_wait: bool = False  # if the job ends here, the opener may answer first and pass the total on later
+    holds: Holds = REALS
+    note: object = None
+    likely_last: bool = False  # if the job ends here, the opener may answer first and pass the total on later
 
 
 class Total(NamedTuple):
     values: Any  # an array, or None if the sum had only notes
-    notes: dict[str, Any]
+    notes: dict[str, Parcel]
+
+    def read_notes(self, kind: type[T]) -> dict[str, T]:
+        """By name, and checked. A member whose note was None has no entry."""
+        return {name: open_parcel(self.notes[name], kind) for name in sorted(self.notes)}
 
 
 class Query(NamedTuple):
@@ -45,7 +50,7 @@ class Send(NamedTuple):
     """To a named member. A method that sends must end with a sum, so that relays stay until all has arrived."""
 
     to: str
-    payload: Any
+    parcel: Parcel
 
 
 class Receive(NamedTuple):
@@ -56,54 +61,41 @@ Step = Sum | Query | Compute | Send | Receive
 Method = Generator[Step, Any, T]
 
 
-@dataclass
-class Seat:
-    """One agent's place in one attempt."""
-
-    site: LoadedSite
-    members: tuple[str, ...]
-    opener: str
-    quorum: int = 1
-    masked: bool = False
-    refusal: str | None = None  # why the site only relays in this job
-    queries: int = 0  # rows, or (row, y) pairs, put to the black box so far
-
-    @property
-    def name(self) -> str:
-        return self.site.name
-
-    @property
-    def opens(self) -> bool:
-        return self.name == self.opener
-
-    @property
-    def needed(self) -> int:
-        return max(self.quorum, MASKED_QUORUM) if self.masked else self.quorum
-
-    def require_quorum(self, absent: dict[str, str]) -> None:
-        if (count := len(self.members) - len(absent)) < self.needed:
-            raise NoQuorum(f"{count} of the {self.needed} sites needed could vote", absent)
-
-    def refuse_masks(self, what: str) -> None:
-        if self.masked:
-            raise InputError(f"{what} needs single sites' values, which `masked = true` promises to hide")
-
-
-def add_up(values: Array) -> Method[Array]:
-    total: Total = yield Sum(values)
+def add_up(values: Array, holds: Holds = REALS) -> Method[Array]:
+    total: Total = yield Sum(values, holds)
     return total.values  # type: ignore[no-any-return]
 
 
-def gather(note: Any) -> Method[dict[str, Any]]:
+def gather(kind: type[T], note: T | None) -> Method[dict[str, T]]:
     """Every member's note, except those that are None, by name."""
     total: Total = yield Sum(note=note)
-    return dict(sorted(total.notes.items()))
+    return total.read_notes(kind)
 
 
-def decide(me: Seat, choice: T) -> Method[T]:
-    """The opener's choice, exactly the same on every member."""
-    notes = yield from gather(choice if me.opens else None)
-    return notes[me.opener]  # type: ignore[no-any-return]
+def gather_or_absent(kind: type[T], make: Method[T]) -> Method[tuple[dict[str, T], dict[str, str]]]:
+    """The notes of those who could `make` one, and the reasons of those for whom it raised ModelFailure."""
+    either: tuple[T | None, str]
+    try:
+        either = (yield from make), ""
+    except ModelFailure as failure:
+        either = None, str(failure)
+    said = yield from gather(tuple[kind | None, str], either)  # type: ignore[valid-type]
+    notes = {name: note for name, (note, _) in said.items() if note is not None}
+    return notes, {name: why for name, (_, why) in said.items() if name not in notes}
+
+
+def decide(me: Seat, kind: type[T], choice: T | None) -> Method[T]:
+    """The opener's choice, exactly the same on every member. What the others pass is ignored."""
+    notes = yield from gather(kind, choice if me.opens else None)
+    return notes[me.opener]
+
+
+def send(to: str, letter: object) -> Method[None]:
+    yield Send(to, parcel(letter))
+
+
+def receive(kind: type[T], sender: str) -> Method[T]:
+    return open_parcel((yield Receive(sender)), kind)
 
 
 def compute(call: Callable[[], T]) -> Method[T]:

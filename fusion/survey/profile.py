@@ -22,6 +22,10 @@ class Profile(Frozen):
     fingerprint: str
     warnings: tuple[str, ...]
 
+    @property
+    def votes(self) -> bool:
+        return self.kind != "untrained" and "predict" in self.allow
+
 
 def profile(site: LoadedSite) -> Profile:
     expert, classes = site.expert, site.expert.classes

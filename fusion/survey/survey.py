@@ -1,80 +1,82 @@
-"""What depends only on who is present: the task, the classes and the scales. Agents cache it for each membership."""
+"""The job that comes before any other among the same members: it finds the facts that the others are given."""
 
-from typing import Any
-
-import numpy as np
-
-from peerfuse._types import Array, Frozen
-from peerfuse.experts.site import LoadedSite
+from peerfuse._types import Frozen
 from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.runtime.steps import MASKED_QUORUM, Method, Seat, add_up, compute, gather
+from peerfuse.fusion.runtime.job import EITHER_WAY, Job
+from peerfuse.fusion.runtime.seat import MASKED_QUORUM, Seat
+from peerfuse.fusion.runtime.steps import Method, gather
 from peerfuse.fusion.survey.classes import match_classes
 from peerfuse.fusion.survey.profile import Profile, profile
+from peerfuse.fusion.survey.scales import pooled_scales
+from peerfuse.fusion.tasks import Classification, Regression, Task
+
+USES_TRAIN_DATA = {"predict", "distill", "train", "forest", "describe"}  # the permissions that need its scales
 
 
 class SurveyOptions(Frozen):
     classes: tuple[str, ...] | None = None  # as the swarm file lists them
 
 
-def survey(me: Seat, job: SurveyOptions) -> Method[dict[str, Any]]:
-    notes = yield from gather(profile(me.site).model_dump() if me.site.allow else None)
-    profiles = {name: Profile(**note) for name, note in notes.items()}
-    voters = {name: p for name, p in profiles.items() if p.kind != "untrained" and "predict" in p.allow} or profiles
-    classes, warnings = match_classes(profiles, job.classes)
-    holders = {name: p for name, p in profiles.items() if p.has_train and {"predict", "distill", "train"} & {*p.allow}}
+class Survey(Frozen):
+    facts: Facts
+    profiles: dict[str, Profile]
+    warnings: tuple[str, ...]
+
+
+def survey(me: Seat, _: Facts, options: SurveyOptions) -> Method[Survey]:
+    profiles = yield from gather(Profile, None if me.refusal else profile(me.site))
+    classes, warnings = match_classes(profiles, options.classes)
+    voters = {name: own for name, own in profiles.items() if own.votes} or profiles
+    holders = {name: own for name, own in profiles.items() if own.has_train and USES_TRAIN_DATA & {*own.allow}}
+
     columns = _shared_columns(list(holders.values()))
-    no_support = ""
+    texts = {name for own in holders.values() for name in own.texts}
+    too_few = me.masked and len(holders) < MASKED_QUORUM
+    scales = yield from pooled_scales(me.train if me.name in holders and not too_few else None, columns, texts)
+
+    task: Task
+    if classes:
+        task = Classification(classes=classes, text_labels=all(own.text_labels for own in profiles.values()))
+    else:
+        task = Regression(centre=scales.target_centre, scale=scales.target_scale)
+
+    no_distance = ""
     if lacking := [name for name in voters if name not in holders]:
-        no_support = f"site {lacking[0]} has no train_data"
+        no_distance = f"site {lacking[0]} has no train_data"
     elif not columns:
-        no_support = "the sites' models have no column in common"
-    elif me.masked and len(holders) < MASKED_QUORUM:
-        no_support = f"masks need {MASKED_QUORUM} sites with train_data"
+        no_distance = "the sites' models have no column in common"
+    elif too_few:
+        no_distance = f"masks need {MASKED_QUORUM} sites with train_data"
 
-    # Two passes, because a sum of squares about zero loses the spread of a column such as a timestamp.
-    texts = {name for p in holders.values() for name in p.texts}
-    sharing = me.name in holders and not (me.masked and len(holders) < MASKED_QUORUM)
-    data = yield from compute(lambda: _numbers(me.site, columns, texts, sharing))
-    count, total = yield from add_up(np.stack([np.isfinite(data).sum(axis=0), np.nansum(data, axis=0)]))
-    centres = total / np.maximum(count, 1)
-    squares = yield from add_up(np.nansum((data - centres) ** 2, axis=0))
-    scales = np.sqrt(squares / np.maximum(count, 1))
-    scales = np.where(scales > 1e-12 * np.abs(centres), scales, np.maximum(np.abs(centres), 1))
-    scales[:-1][[name in texts for name in columns]] = 0
-
-    unsure = [name for name, p in voters.items() if not p.knows_spread]
-    if unsure:
-        basis = "that of the other sites" if len(unsure) < len(voters) else "the disagreement between the sites"
-        warnings.append(f"no holdout_data for {', '.join(unsure)}: the spread of their errors is assumed to be {basis}")
-    warnings += [f"site {name}: {text}" for name, p in profiles.items() for text in p.warnings]
     facts = Facts(
-        task="classification" if classes else "regression",
-        classes=classes,
-        text_labels=all(p.text_labels for p in profiles.values()),
-        densities=any(p.kind == "density" for p in profiles.values()),
-        unsure=any(not p.knows_spread for p in profiles.values()),
-        no_support=no_support,
+        task=task,
+        densities=any(own.kind == "density" for own in profiles.values()),
+        unsure=any(not own.knows_spread for own in profiles.values()),
+        no_distance=no_distance,
         columns=columns,
-        centres=tuple(centres[:-1]),
-        scales=tuple(scales[:-1]),
-        y_centre=centres[-1],
-        y_scale=scales[-1] if count[-1] > 1 else None,
+        centres=scales.centres,
+        scales=scales.scales,
     )
-    return {"facts": facts.model_dump(), "profiles": notes, "warnings": warnings}
+    warnings += _assumed_spreads(voters)
+    warnings += [f"site {name}: {text}" for name, own in profiles.items() for text in own.warnings]
+    return Survey(facts=facts, profiles=profiles, warnings=tuple(warnings))
 
 
 def _shared_columns(profiles: list[Profile]) -> tuple[str, ...]:
-    lists = [p.columns or tuple(map(str, range(p.width or 0))) for p in profiles]
-    return tuple(name for name in lists[0] if all(name in other for other in lists)) if lists else ()
+    """In the first site's order. Columns with no names go by their positions."""
+    if not profiles:
+        return ()
+    lists = [own.columns or tuple(map(str, range(own.width or 0))) for own in profiles]
+    everywhere = set.intersection(*map(set, lists))
+    return tuple(name for name in lists[0] if name in everywhere)
 
 
-def _numbers(site: LoadedSite, columns: tuple[str, ...], texts: set[str], sharing: bool) -> Array:
-    """The site's training rows in the shared numeric columns and then the target, with NaN for all else."""
-    data = np.full((len(site.train.rows) if site.train and sharing else 0, len(columns) + 1), np.nan)
-    if site.train and sharing:
-        for index, name in enumerate(columns):
-            if name not in texts:
-                data[:, index] = site.train.rows.numbers(name)
-        if site.train.y is not None and site.train.y.dtype.kind == "f":
-            data[:, -1] = site.train.y
-    return np.where(np.isfinite(data), data, np.nan)
+def _assumed_spreads(voters: dict[str, Profile]) -> list[str]:
+    unsure = [name for name, own in voters.items() if not own.knows_spread]
+    if not unsure:
+        return []
+    basis = "that of the other sites" if len(unsure) < len(voters) else "the disagreement between the sites"
+    return [f"no holdout_data for {', '.join(unsure)}: the spread of their errors is assumed to be {basis}"]
+
+
+SURVEY = Job("survey", SurveyOptions, Survey, permission=None, masks=EITHER_WAY, method=survey)

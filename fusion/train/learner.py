@@ -9,9 +9,11 @@ from peerfuse.errors import one_line
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.site_data import Labelled
 from peerfuse.experts.trainable import State, Trainable
-from peerfuse.fusion.train.model import Scaling
 from peerfuse.fusion.train.parameters import check_state
 from peerfuse.fusion.train.recipe import Recipe
+from peerfuse.fusion.train.scaling import Scaling
+
+VALIDATION_ROWS = 5000
 
 
 @dataclass
@@ -32,18 +34,23 @@ class Learner:
         return -(-len(self.data.rows) // self.recipe.batch_size)
 
     def learn(self, state: State, first: int, last: int) -> State:
-        size, orders = self.recipe.batch_size, dict[int, Array]()
+        """From the batches numbered `first` up to `last`, counted through all the epochs."""
+        size, order = self.recipe.batch_size, None
         try:
             self.model.load(state)
-            for epoch, batch in (divmod(number, self._each_epoch) for number in range(first, last)):
-                if epoch not in orders:
-                    orders = {epoch: np.random.default_rng([self.recipe.seed, epoch]).permutation(len(self.data.rows))}
-                x, y = self.scaling.pairs(self.data.take(orders[epoch][batch * size : (batch + 1) * size]))
+            for number in range(first, last):
+                epoch, batch = divmod(number, self._each_epoch)
+                if order is None or batch == 0:
+                    order = np.random.default_rng([self.recipe.seed, epoch]).permutation(len(self.data.rows))
+                x, y = self.scaling.pairs(self.data.take(order[batch * size : (batch + 1) * size]))
                 if len(x):
                     self.model.step(x, y)
         except Exception as error:
             raise ModelFailure(f"training raised {one_line(error)}") from None
         return check_state(self.model.state())
+
+    def validation_pairs(self, holdout: Labelled) -> tuple[Array, Array]:
+        return self.scaling.pairs(holdout.thinned(VALIDATION_ROWS))
 
     def outputs(self, state: State, x: Array) -> Array:
         self.model.load(state)

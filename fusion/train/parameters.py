@@ -17,28 +17,24 @@ def least_squares_weights(outputs: Array, truth: Array) -> Array:
     misses = (outputs - truth).reshape(len(outputs), -1).T
     # With weights that add up to one the misses mix as the outputs do. Any soft pull on the sum then gives
     # the constrained optimum, times a factor.
-    weights = nnls(
-        np.vstack([misses / (np.linalg.norm(misses) or 1), np.ones(len(outputs))]),
-        np.eye(1, len(misses) + 1, len(misses))[0],
-    )[0]
+    misses = misses / (np.linalg.norm(misses) or 1)
+    weights, _ = nnls(np.vstack([misses, np.ones(len(outputs))]), np.append(np.zeros(len(misses)), 1))
     return np.asarray(weights / weights.sum())
 
 
 def combine(states: list[State], weights: Array) -> State:
     """Counters are not averaged: they come from the model with the most weight."""
-    top = states[int(weights.argmax())]
-    return {
-        name: np.tensordot(weights, [state[name] for state in states], 1).astype(like.dtype)
-        if like.dtype.kind == "f"
-        else like
-        for name, like in top.items()
-    }
+    combined = dict(states[int(weights.argmax())])
+    for name, like in combined.items():
+        if like.dtype.kind == "f":
+            combined[name] = np.tensordot(weights, [state[name] for state in states], 1).astype(like.dtype)
+    return combined
 
 
 def signature(state: State) -> str:
-    return hashlib.sha256(str(sorted((name, a.shape, a.dtype.str) for name, a in state.items())).encode()).hexdigest()[
-        :16
-    ]
+    """The same for models of one architecture."""
+    shapes = sorted((name, array.shape, array.dtype.str) for name, array in state.items())
+    return hashlib.sha256(str(shapes).encode()).hexdigest()[:16]
 
 
 def check_state(state: State) -> State:

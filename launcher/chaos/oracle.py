@@ -14,13 +14,13 @@ from peerfuse.agents.protocol.faulty_model import with_faulty_model
 from peerfuse.client.result import Result
 from peerfuse.client.swarm import Swarm
 from peerfuse.experts.site import load_site
-from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.predict.predict import PredictOptions, predict
-from peerfuse.fusion.rules import rule as rules
-from peerfuse.fusion.rules.ballot import Ballot
-from peerfuse.fusion.runtime.in_memory import run_together
-from peerfuse.fusion.runtime.steps import Seat
-from peerfuse.fusion.survey.survey import SurveyOptions, survey
+from peerfuse.fusion.evaluate.poll import POLL_TO_EVALUATE, PollOptions
+from peerfuse.fusion.in_memory import InMemorySwarm
+from peerfuse.fusion.predict.options import PredictOptions
+from peerfuse.fusion.predict.predict import PREDICT
+from peerfuse.fusion.predictions import Numbers, Predictions, only_where
+from peerfuse.fusion.rules.table import find_rule
+from peerfuse.fusion.tasks import classes_of
 from peerfuse.launcher.local.swarm import read_sites
 from peerfuse.tables.rows import Rows
 
@@ -32,55 +32,50 @@ class FromModels:
 
     def __init__(self, path: Path, swarm: Swarm, batches: list[Rows]) -> None:
         _, sites, folder = read_sites(path, {})
-        self._roster, self._batches = swarm._roster, batches
+        self._roster, self._batches = swarm.session.roster, batches
         self._sites = {name: load_site(name, site, self._roster.target, folder) for name, site in sites.items()}
         self.expected = lru_cache(256)(self._fuse)
-        self._facts = lru_cache(64)(self._survey)
-
-    def _seat(self, name: str, members: tuple[str, ...]) -> Seat:
-        return Seat(self._sites[name], members, members[0], self._roster.quorum, self._roster.masked)
-
-    def _survey(self, members: tuple[str, ...]) -> Facts:
-        job = SurveyOptions(classes=self._roster.classes)
-        return Facts(
-            **run_together({name: survey(self._seat(name, members), job) for name in members})[members[0]]["facts"]
-        )
 
     def _fuse(
         self, batch: int, rule: str, members: tuple[str, ...], voters: tuple[str, ...], wrong: tuple[str, ...]
     ) -> Array:
-        if len(voters) < self._roster.quorum:  # the models work, but refuse these rows
-            return np.full((len(self._batches[batch]), len(self._facts(members).classes) or 2), np.nan)
-        job, methods = PredictOptions.model_validate({"rows": self._batches[batch], "rule": rule}), {}
-        for name in members:
-            seat = replace(self._seat(name, members), refusal=None if name in voters else "it did not vote")
-            if name in wrong:
-                seat.site = with_faulty_model(seat.site, Faults(model="wrong"), threading.Event())
-            methods[name] = predict(seat, self._facts(members), job)
-        answer = run_together(methods)[members[0]]
-        return np.asarray(answer["proba"]) if "proba" in answer else np.column_stack([answer["mean"], answer["std"]])
+        roster = self._roster
+        swarm = InMemorySwarm(
+            {name: self._sites[name] for name in members}, roster.quorum, roster.masked, roster.classes
+        )
+        if len(voters) < roster.quorum:  # the models work, but refuse these rows
+            return np.full((len(self._batches[batch]), len(classes_of(swarm.facts.task)) or 2), np.nan)
+        for name, site in swarm.sites.items():
+            if name not in voters:
+                swarm.sites[name] = replace(site, allow=frozenset())
+            elif name in wrong:
+                swarm.sites[name] = with_faulty_model(site, Faults(model="wrong"), threading.Event())
+        return _columns(swarm.ask(PREDICT, PredictOptions(rows=self._batches[batch], rule=rule)).said)
+
+
+def _columns(said: Predictions) -> Array:
+    return np.column_stack([said.mean, said.std]) if isinstance(said, Numbers) else said.proba
 
 
 class FromBallots:
     """For a deployed swarm: each site's own vote is fetched while all is well, and fused here."""
 
     def __init__(self, swarm: Swarm, batches: list[Rows]) -> None:
-        self._facts, self._quorum = swarm._batches.lineup().facts, swarm._roster.quorum
-        answers = [swarm._connection.ask("evaluate", {"rows": rows}) for rows in batches]
-        self._ballots = [{name: Ballot(**fields) for name, fields in answer["ballots"].items()} for answer in answers]
+        self._facts, self._quorum = swarm.session.lineup().facts, swarm.session.roster.quorum
+        replies = [swarm.session.connection.ask(POLL_TO_EVALUATE, PollOptions(rows=rows)) for rows in batches]
+        self._ballots = [ballots.by_site for ballots, _ in replies]
 
     def expected(
         self, batch: int, rule: str, members: tuple[str, ...], voters: tuple[str, ...], wrong: tuple[str, ...]
     ) -> Array:
         ballots = {name: self._ballots[batch][name] for name in voters}
-        fused = rules.fuse(rule, ballots, self._facts, rules.Weighting())
-        values = fused.proba if fused.proba is not None else np.column_stack([fused.mean, fused.std])  # type: ignore[list-item]
-        return np.where((np.sum([b.ok for b in ballots.values()], axis=0) < self._quorum)[:, None], np.nan, values)
+        said = find_rule(rule).base(self._facts).fuse(ballots, self._facts)
+        return _columns(only_where(said, np.sum([own.ok for own in ballots.values()], axis=0) >= self._quorum))
 
 
 def is_right(reference: FromModels | FromBallots, batch: int, result: Result, maybe_wrong: set[str]) -> bool:
     """A site in `maybe_wrong` has been told to play a wrong model, so that vote is also its own."""
-    got = result.proba if result.proba is not None else np.column_stack([result.prediction, result.std])  # type: ignore[list-item]
+    got = _columns(result.said)
     members, voters = tuple(sorted(result.tree)), tuple(result.contributors)
     for count in range(len(maybe_wrong) + 1):
         for chosen in itertools.combinations(sorted(maybe_wrong), count):

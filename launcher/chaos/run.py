@@ -12,6 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from peerfuse.client.batches import SMALLEST_BATCH
+from peerfuse.client.predicting import fuse
+from peerfuse.client.result import Result
+from peerfuse.client.session import Asked
 from peerfuse.client.swarm import Swarm
 from peerfuse.errors import InputError, NoQuorum, OutOfTime, one_line
 from peerfuse.launcher.chaos.oracle import FromBallots, FromModels, is_right
@@ -46,16 +49,19 @@ class Chaos:
         self, swarm: Swarm, path: Path, table: Table, rule: str | None, seed: int, tell: Callable[[str], None]
     ) -> None:
         self._swarm, self._tell, self._draws = swarm, tell, random.Random(seed)
-        rows, select = swarm._prepare(table)
+        asked = Asked.of(table)
+        rows = asked.rows
         starts = range(0, min(len(rows), BATCHES * SMALLEST_BATCH), SMALLEST_BATCH)
-        self._batches = [select(swarm._batches.lineup(), rows.take(slice(at, at + SMALLEST_BATCH))) for at in starts]
-        self._rule = rule or swarm._roster.rule
+        self._batches = [
+            swarm.session.select(asked._replace(rows=rows.take(slice(at, at + SMALLEST_BATCH)))) for at in starts
+        ]
+        self._rule = rule or swarm.session.roster.rule
         self._reference: FromModels | FromBallots
         if isinstance(swarm, LocalSwarm):
             self._reference = FromModels(path, swarm, self._batches)
         else:
             self._rule = rule or "mean"
-            facts = swarm._batches.lineup().facts
+            facts = swarm.session.lineup().facts
             if self._rule not in ("poe", "gpoe", "mean") or facts.unsure or (facts.densities and self._rule != "mean"):
                 raise InputError(
                     "without the models, chaos can only check poe, gpoe and mean, for sites that know their spread"
@@ -67,16 +73,16 @@ class Chaos:
         self._stop, self._last_state = threading.Event(), ""
 
     def run(self, scenario: Scenario) -> dict[str, Any]:
-        swarm, roster = self._swarm, self._swarm._roster
+        swarm, roster = self._swarm, self._swarm.session.roster
         for step in scenario.step:
-            swarm._names([name for name in [*step.targets, step.to] if name and name not in ROLES])
+            swarm.session.check_agents(*[name for name in [*step.targets, step.to] if name and name not in ROLES])
             if not isinstance(swarm, LocalSwarm) and step.do in (*ON_PROCESSES, "wrong_model"):
                 raise InputError(
                     f"{step.do} needs a local swarm; for a deployed one use link faults, or its container engine"
                 )
         swarm.heal()  # an agent that takes no faults says so now
         seconds = scenario.seconds or max([step.at for step in scenario.step], default=0) + roster.peer_timeout + 2
-        swarm._fuse(self._batches[0], {"rule": self._rule})
+        self._ask(0)
         before, self._began = self._usage(), time.monotonic()
         asker = threading.Thread(target=self._keep_asking, daemon=True)
         asker.start()
@@ -101,12 +107,16 @@ class Chaos:
             "usage": {"before": before, "after": self._usage()},
         }
 
+    def _ask(self, batch: int) -> Result:
+        session = self._swarm.session
+        return Result(fuse(session, Asked(self._batches[batch]), self._rule), session.roster.masked)
+
     def _now(self) -> float:
         return time.monotonic() - self._began
 
     def _sleep_until(self, when: float) -> bool:
         """False if a job has hung, which ends the run."""
-        while self._now() - self._asked_at <= self._swarm._roster.deadline + HANG_GRACE:
+        while self._now() - self._asked_at <= self._swarm.session.roster.deadline + HANG_GRACE:
             if self._now() >= when:
                 return True
             time.sleep(max(0, min(0.2, when - self._now())))
@@ -116,7 +126,7 @@ class Chaos:
         swarm, when = self._swarm, {} if step.job_step is None else {"step": step.job_step}
         names, began = [self._resolve(name) for name in step.targets], self._now()
         if not names and isinstance(swarm, LocalSwarm) and step.do in ("restart", "thaw"):
-            names = sorted(swarm._frozen if step.do == "thaw" else set(swarm.pids) - set(swarm._nursery.running()))
+            names = sorted(swarm.frozen if step.do == "thaw" else set(swarm.pids) - set(swarm.nursery.running()))
             if not names:
                 return
         text = " ".join(
@@ -131,7 +141,7 @@ class Chaos:
             swarm.disturb(*names, **{key: getattr(step, key) for key in NOISE}, **when)
         elif step.do == "heal":
             swarm.heal()
-            frozen = getattr(swarm, "_frozen", ())  # they hear of it only when they thaw
+            frozen = getattr(swarm, "frozen", ())  # they hear of it only when they thaw
             self._made_wrong = {n: t if n in frozen else min(t, self._now()) for n, t in self._made_wrong.items()}
         else:
             extra = (
@@ -142,7 +152,7 @@ class Chaos:
         self._events.append(Event(began, text, step, names))
 
     def _resolve(self, name: str) -> str:
-        if name not in ROLES or name in self._swarm._roster.agents:
+        if name not in ROLES or name in self._swarm.session.roster.agents:
             return name
         with contextlib.suppress(NoQuorum, OutOfTime):
             view = self._swarm.status()
@@ -150,7 +160,7 @@ class Chaos:
             return str(
                 view["root"] if name == "centre" else self._draws.choice(leaves if name == "leaf" else view["up"])
             )
-        return self._draws.choice(list(self._swarm._roster.agents))
+        return self._draws.choice(list(self._swarm.session.roster.agents))
 
     def _keep_asking(self) -> None:
         tally, count = self._tally, 0
@@ -158,7 +168,7 @@ class Chaos:
             batch, count, began = count % len(self._batches), count + 1, self._now()
             self._asked_at, voters = began, None
             try:
-                result = self._swarm._fuse(self._batches[batch], {"rule": self._rule})
+                result = self._ask(batch)
                 ended, voters = self._now(), result.contributors
                 suspects = {name for name, healed_at in self._made_wrong.items() if healed_at >= began}
                 outcome = "right" if is_right(self._reference, batch, result, suspects) else "wrong"
@@ -194,7 +204,7 @@ class Chaos:
         if not isinstance(self._swarm, LocalSwarm) or not Path("/proc/self/statm").exists():
             return None
         memory = descriptors = 0
-        for pid in self._swarm._nursery.running().values():
+        for pid in self._swarm.nursery.running().values():
             with contextlib.suppress(OSError):
                 memory = max(
                     memory, int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")

@@ -44,7 +44,7 @@ def calibrate(
     check_writable(output)
     table = read_table(labelled)
     with open_swarm(swarm, key) as running, progress_bar("calibrating") as progress:
-        learned, missing = calibrate_swarm(running, table, target, rule, via, progress)
+        learned, missing = calibrate_swarm(running.session, table, target, rule, via, progress)
     say_missing(missing)
     learned.save(output)
     say(f"wrote {output} for the rule {learned.rule}, with widths from {len(learned.scores):,} rows")

@@ -21,8 +21,9 @@ from peerfuse.agents.config.setup import Setup
 from peerfuse.agents.protocol.faults import Faults
 from peerfuse.agents.runtime.logs import start_logging
 from peerfuse.agents.runtime.process import Agent
+from peerfuse.client.session import Session
 from peerfuse.client.swarm import Swarm
-from peerfuse.errors import InputError, NoQuorum, one_line
+from peerfuse.errors import InputError, NoQuorum, OutOfTime, one_line
 from peerfuse.experts.site import Site, load_site
 from peerfuse.launcher.local.nursery import take_nursery
 
@@ -33,27 +34,37 @@ JOIN_SECONDS, REJOIN_SECONDS = 60.0, 2.0
 class LocalSwarm(Swarm):
     """Starts one agent process for each site, and stops them all on `close`, or however this process ends.
 
-    `sites` is a swarm file, or maps names to models or `Site`s. `settings` are the swarm file's top-level keys,
-    such as `topology` (which may be a networkx graph), `quorum`, `target` and `peer_timeout`.
+    Args:
+        sites: A swarm file, or models or `Site`s by name.
+        log_level: Of the agents' logs, which go to standard error. By default they are silent.
+        **settings: The swarm file's top-level keys, such as `quorum`, `target` and `topology`, which may be a
+            networkx graph.
+
+    Example:
+        >>> with LocalSwarm({"north": north_model, "south": south_model}) as swarm:
+        ...     result = swarm.predict(rows)
     """
 
     def __init__(self, sites: str | Path | Mapping[str, Any], *, log_level: int = SILENT, **settings: Any) -> None:
         file, self._sites, self._folder = read_sites(sites, settings)
-        self._log_level, self._frozen = log_level, set[str]()
+        self._log_level, self.frozen = log_level, set[str]()
         self._ports = contextlib.ExitStack()
         self._keys = {name: KeyPair.generate() for name in self._sites}
-        self._asker_keys = KeyPair.generate()
+        self.asker_keys = KeyPair.generate()
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self._ports.close)
             given = {name: None if file.deployed else agent.address for name, agent in file.agents.items()}
             peers = {name: Peer(given[name] or self._reserve_port(), keys.public) for name, keys in self._keys.items()}
-            super().__init__(
-                file.roster(self._folder, peers, {"local": self._asker_keys.public}), self._asker_keys, True
-            )
-            self._nursery = take_nursery()
+            roster = file.roster(self._folder, peers, {"local": self.asker_keys.public})
+            super().__init__(Session(roster, self.asker_keys, local=True))
+            self.nursery = take_nursery()
             on_failure.callback(self.close)
-            self._pids = self._nursery.start({name: self._recipe(name) for name in self._sites})
-            self._await_members(None, JOIN_SECONDS)
+            self._pids = self.nursery.start({name: self._recipe(name) for name in self._sites})
+            if late := self._await_members(None, JOIN_SECONDS):
+                raise OutOfTime(
+                    f"{', '.join(late)} started, but did not join the swarm within {JOIN_SECONDS:g} s; "
+                    "if the machine is busy, raise `peer_timeout`"
+                )
             on_failure.pop_all()
 
     @property
@@ -62,27 +73,31 @@ class LocalSwarm(Swarm):
         return dict(self._pids)
 
     def close(self) -> None:
+        """Stop every agent."""
         super().close()
-        self._nursery.close()
+        self.nursery.close()
         self._ports.close()
 
     def kill(self, name: str, step: int | None = None) -> None:
+        """End that agent's process with SIGKILL: now, or at that `step` of the next job."""
         self._strike(name, "kill", signal.SIGKILL, step)
 
     def freeze(self, name: str, step: int | None = None) -> None:
+        """Stop that agent's process with SIGSTOP: now, or at that `step` of the next job."""
         self._strike(name, "freeze", signal.SIGSTOP, step)
-        self._frozen.add(name)
+        self.frozen.add(name)
 
     def thaw(self, name: str) -> None:
+        """Let a frozen agent go on."""
         self._strike(name, "thaw", signal.SIGCONT, None)
-        self._frozen.discard(name)
+        self.frozen.discard(name)
         self._deliver(name, self._faults[name], None)  # what it missed while it was frozen
         self._await_members(name, REJOIN_SECONDS)
 
     def restart(self, name: str) -> None:
         """Start the agent again from its files, killing it first if it runs. Link and model faults stay in force."""
         self.kill(name)
-        self._pids |= self._nursery.start({name: self._recipe(name)})
+        self._pids |= self.nursery.start({name: self._recipe(name)})
         self._await_members(name, REJOIN_SECONDS)
 
     def heal(self) -> None:
@@ -90,27 +105,37 @@ class LocalSwarm(Swarm):
         self._await_members(None, REJOIN_SECONDS)
 
     def _strike(self, name: str, fault: str, number: int, step: int | None) -> None:
-        self._names([name])
+        self.session.check_agents(name)
         if step is not None:
             self._change(name, step, process=fault)
             return
-        self._nursery.signal(name, number)
+        self.nursery.signal(name, number)
         if fault == "kill":
-            self._frozen.discard(name)
+            self.frozen.discard(name)
 
     def _deliver(self, name: str, faults: Faults, step: int | None) -> None:
-        if name not in self._frozen:
+        if name not in self.frozen:
             super()._deliver(name, faults, step)
 
-    def _await_members(self, via: str | None, seconds: float) -> None:
-        """Until `via` and the agent that is usually asked both see everyone who is running and not cut off."""
+    def _await_members(self, via: str | None, seconds: float) -> list[str]:
+        """Until `via` and the agent that is usually asked see all who are running. Returns any they don't."""
         if any(faults.mute_to for faults in self._faults.values()):
-            return
-        deadline, running = time.monotonic() + seconds, set(self._nursery.running()) - self._frozen
-        for name in [via] * (via in running) + [name for name in self._roster.entry_points if name in running][:1]:
-            with contextlib.suppress(NoQuorum):
-                while not running.issubset(self.status(name)["up"]) and time.monotonic() < deadline:
-                    time.sleep(0.02)
+            return []
+        running = set(self.nursery.running()) - self.frozen
+        usual = next((name for name in self.session.roster.entry_points if name in running), None)
+        deadline = time.monotonic() + seconds
+        for witness in dict.fromkeys(name for name in (via, usual) if name in running):
+            while unseen := running - self._seen_by(witness):
+                if time.monotonic() >= deadline:
+                    return sorted(unseen)
+                time.sleep(0.02)
+        return []
+
+    def _seen_by(self, witness: str | None) -> set[str]:
+        try:
+            return set(self.status(witness)["up"])
+        except (NoQuorum, OutOfTime):
+            return set()
 
     def _reserve_port(self) -> str:
         """On Linux a socket that is bound but not listening keeps the port from others, while the agent may use it."""
@@ -127,7 +152,7 @@ class LocalSwarm(Swarm):
             name,
             self._sites[name],
             self._folder,
-            self._roster,
+            self.session.roster,
             self._keys[name],
             self._faults[name],
             self._log_level,

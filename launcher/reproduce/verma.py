@@ -17,6 +17,7 @@ from peerfuse.experiments.verma.images import BATCH, Images
 from peerfuse.experiments.verma.times import training_times
 from peerfuse.experts.site import Site
 from peerfuse.fusion.formats.model_file import Stored
+from peerfuse.fusion.train.stages import Checkpoint
 from peerfuse.launcher.console import say
 from peerfuse.launcher.local.swarm import LocalSwarm
 from peerfuse.launcher.report.figures import new_figure
@@ -63,7 +64,7 @@ class Verma:
 
             def measure(*_: int) -> None:
                 saved = Stored.read(Path(folder, "c"))
-                curve.append(self._data.accuracy(learner, saved.arrays, saved.info.details["scaling"]))
+                curve.append(self._data.accuracy(learner, saved.arrays, saved.details(Checkpoint).scaling))
 
             swarm.train(scheme, epochs=self._data.epochs, seed=seed, checkpoint=Path(folder, "c"), progress=measure)
         return curve

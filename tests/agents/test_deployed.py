@@ -22,7 +22,9 @@ from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.config.roster import Peer
 from peerfuse.agents.config.settings import SwarmFile, read_settings
 from peerfuse.agents.protocol import messages
-from peerfuse.client.connection import Connection
+from peerfuse.agents.protocol.questions import STATUS
+from peerfuse.client.connection import Connection, Route
+from peerfuse.fusion.runtime.job import NoOptions
 from peerfuse.topology.membership import Record
 
 X = some_rows()
@@ -116,7 +118,7 @@ def test_status_names_each_cause(three, monkeypatch):
     def cause(roster, keys):
         connection = Connection(roster, keys)
         with pytest.raises(peerfuse.NoQuorum) as caught:
-            connection.ask("status", {}, via="north", only=True)
+            connection.ask_agent(STATUS, NoOptions(), Route("north", only=True))
         connection.close()
         return caught.value.missing["north"]
 
@@ -129,8 +131,8 @@ def test_status_names_each_cause(three, monkeypatch):
     assert "wrong key" in cause(replace(roster, agents={"north": Peer(north.address, keys.public)}), keys)
     assert "refused" in cause(replace(roster, agents={"north": Peer(f"127.0.0.1:{free_port()}", north.key)}), keys)
     assert "another swarm name" in cause(replace(roster, name="other"), keys)
-    monkeypatch.setattr("peerfuse.agents.protocol.link.PROTOCOL_VERSION", 2)
-    assert "protocol version 1, not 2" in cause(roster, keys)
+    monkeypatch.setattr("peerfuse.agents.protocol.link.PROTOCOL_VERSION", 99)
+    assert "protocol version 2, not 99" in cause(roster, keys)
     monkeypatch.setattr(socket, "getaddrinfo", no_such_name)
     assert "name lookup failed" in cause(roster, keys)
 
@@ -151,12 +153,12 @@ def test_agent_messages_and_garbage_from_an_asker_change_nothing(three):
 
     def flood(count):
         for _ in range(count // 500):
-            connection.ask("status", {}, via="north", only=True)
+            connection.ask_agent(STATUS, NoOptions(), Route("north", only=True))
             asker, sockets = connection._idle[-1]
             for _ in range(250):
                 asker._links["north"].send(draws.choice([forged, forged[:-9], draws.randbytes(60)]), time.monotonic())
-                asker.frames.append(("north", draws.randbytes(draws.choice([5, 200]))))
-            sockets.flush()
+                asker._outbox.send("north", draws.randbytes(draws.choice([5, 200])))
+            asker.tick(time.monotonic()).carry_out(sockets)
         return agent.memory_info().rss
 
     warm = flood(10_000)

@@ -5,18 +5,21 @@ import logging
 import numpy as np
 import pytest
 
-from peerfuse.agents.protocol import attempt, held
+from peerfuse.agents.protocol import held
 from peerfuse.agents.protocol.faults import Faults
 from peerfuse.agents.protocol.link import HEADER, LAST_CHUNK
 from peerfuse.agents.protocol.messages import Start, Term, decode, encode
 from peerfuse.agents.protocol.node import Node
 from peerfuse.agents.simulation import trial as trials
-from peerfuse.fusion.runtime import masks
+from peerfuse.fusion.predict.options import Fusion, PredictOptions
+from peerfuse.fusion.predict.predict import PREDICT
+from peerfuse.fusion.runtime import sums
+from peerfuse.fusion.runtime.packing import open_parcel
 from peerfuse.tables.rows import Rows
 from peerfuse.topology import summation
 
 X = np.array([-1.0, -2.5])
-JOB = {"rows": Rows.of(X[:, None]), "rule": "poe"}
+JOB = PredictOptions(rows=Rows.of(X[:, None]), rule="poe")
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +36,7 @@ def started(count, **settings):
 
 
 def voters(sim, **how):
-    return sorted(trials.check_answer(sim.ask("predict", JOB, **how), X, sim.roster))
+    return sorted(trials.check_answer(sim.ask(PREDICT, JOB, **how), X, sim.roster))
 
 
 def overhear(sim, kind):
@@ -81,23 +84,22 @@ def test_a_planted_hang_is_caught(monkeypatch):
 @pytest.mark.parametrize("schedule", ["once", "rounds"])
 @pytest.mark.parametrize("topology", ["line", "star", "ring", {"kind": "random", "degree": 3, "seed": 2}], ids=str)
 def test_every_agent_ends_with_the_closed_form_and_the_report_is_true(topology, schedule, monkeypatch):
-    finished, resume = [], attempt.Attempt.resume
-    monkeypatch.setattr(attempt.Attempt, "resume", lambda self, *args: (resume(self, *args), finished.append(self))[0])
+    totals, decode_total = [], sums.decode
+    monkeypatch.setattr(sums, "decode", lambda total, holds: totals.append(total) or decode_total(total, holds))
     for count in (1, 2, 3, 7, 20):
         sim = started(count, topology=topology)
         assert len(voters(sim)) == count
         sim.run(0.5)
-        finished.clear()
+        totals.clear()
         heard = overhear(sim, Term)
-        result = sim.ask("predict", JOB, schedule=schedule).result
+        answer = sim.ask(PREDICT, JOB, schedule=schedule)
         sim.run(1)
-        totals = [part.result["total"] for part in set(finished) if not part.seat.opens]
-        assert len(totals) == count - 1
+        said, cost = open_parcel(answer.outcome, Fusion).said, answer.report.cost
+        assert len(totals) == count
         for precision, weighted in totals:
-            np.testing.assert_allclose([weighted / precision, precision**-0.5], [result["mean"], result["std"]], 1e-9)
-        report = result["report"]
-        assert (report["sums"], report["messages"], report["queries"]) == (1, len(heard), 2 * count)
-        assert report["bytes"] == sum(term.values.nbytes for _, _, term in heard) + X.nbytes * (count - 1)
+            np.testing.assert_allclose([weighted / precision, precision**-0.5], [said.mean, said.std], 1e-9)
+        assert (cost.sums, cost.messages, cost.queries) == (1, len(heard), 2 * count)
+        assert cost.bytes == sum(term.values.nbytes for _, _, term in heard) + X.nbytes * (count - 1)
 
 
 @pytest.mark.parametrize("masked", [False, True])
@@ -128,9 +130,9 @@ def test_losing_any_one_agent_in_mid_job_costs_one_time_out_at_most(fault):
 
 def test_one_way_loss_is_routed_around():
     sim = started(10)
-    report = sim.ask("predict", JOB).result["report"]
-    parent, child = report["edges"][0]
-    sim.nodes[parent].inject(Faults(mute_to=(child,)))
+    report = sim.ask(PREDICT, JOB).report
+    parent, child = report.edges[0]
+    sim.nodes[parent].player.inject(Faults(mute_to=(child,)))
     assert len(voters(sim)) == 10
 
 
@@ -138,7 +140,7 @@ def test_on_a_line_the_part_that_holds_a_quorum_answers():
     sim = started(7, topology="line")
     sim.kill("a002")
     assert voters(sim) == ["a003", "a004", "a005", "a006"]
-    assert sim.ask("predict", JOB, via="a000").problem.kind == "quorum"
+    assert sim.ask(PREDICT, JOB, via="a000").problem.kind == "quorum"
 
 
 def test_a_slow_model_is_not_dead_and_a_stuck_one_still_relays():
@@ -146,7 +148,7 @@ def test_a_slow_model_is_not_dead_and_a_stuck_one_still_relays():
     sim.model_seconds["a002"] = 8
     assert len(voters(sim)) == 5
     sim.model_seconds["a002"] = 1000
-    assert "model_timeout" in sim.ask("predict", JOB).result["notes"]["a002"]["failed"]
+    assert "model_timeout" in open_parcel(sim.ask(PREDICT, JOB).outcome, Fusion).abstentions["a002"].why
     began = sim.now
     assert voters(sim) == ["a000", "a001", "a003", "a004"] and sim.now - began < 1
 
@@ -154,7 +156,7 @@ def test_a_slow_model_is_not_dead_and_a_stuck_one_still_relays():
 def test_a_job_ends_at_its_deadline():
     sim = started(3, deadline=4.0)
     sim.model_seconds["a001"] = 30
-    assert sim.ask("predict", JOB).problem.kind == "time"
+    assert sim.ask(PREDICT, JOB).problem.kind == "time"
     sim.run(2)
     assert not any(node.attempts for node in sim.nodes.values())
 
@@ -175,18 +177,18 @@ def test_what_a_leaf_sends_under_masks_is_noise_and_never_the_same_twice():
     sim = started(4, topology="line", masked=True)
     voters(sim)
     x = np.linspace(-9, -1, 400)
-    job, sent = {"rows": Rows.of(x[:, None]), "rule": "poe"}, []
+    job, sent = PredictOptions(rows=Rows.of(x[:, None]), rule="poe"), []
     for restart in (False, False, True):
         for name in list(sim.nodes) if restart else ():
             sim.kill(name)
             sim.start(name, clock_error=-sim.now)  # the same epochs and attempt numbers as in the first run
         sim.run(1.5)
         heard = overhear(sim, Term)
-        trials.check_answer(sim.ask("predict", job), x, sim.roster)
+        trials.check_answer(sim.ask(PREDICT, job), x, sim.roster)
         sent.append([term.values for sender, _, term in heard if sender == "a000"][-1])
     truth = trials.LineExpert(0).predict(x[:, None])[0]
     for digits in sent:
-        assert abs(np.corrcoef(masks.decode(digits)[1], truth)[0, 1]) < 0.2
+        assert abs(np.corrcoef(sums.decode(digits, sums.REALS)[1], truth)[0, 1]) < 0.2
         assert abs(np.unpackbits(digits.view(np.uint8)).mean() - 0.5) < 0.01
     assert not (sent[0] == sent[1]).any() and not (sent[0] == sent[2]).any()
 

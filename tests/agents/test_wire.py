@@ -3,21 +3,16 @@ import itertools
 import logging
 import random
 import struct
-from fractions import Fraction
 
 import msgpack
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from test_simulation import overhear, started, voters
 
-from peerfuse import InputError
-from peerfuse.agents.config.keys import KeyPair, key_bytes
 from peerfuse.agents.protocol import link, messages
-from peerfuse.fusion.runtime import masks
-from peerfuse.fusion.runtime import packing as wire
+from peerfuse.fusion.runtime import packing
 
 PLAIN = st.recursive(
     st.none()
@@ -30,19 +25,19 @@ PLAIN = st.recursive(
 )
 
 
-@given(arrays.arrays(st.sampled_from(wire.DTYPES), arrays.array_shapes(min_dims=0, min_side=0)))
+@given(arrays.arrays(st.sampled_from(packing.DTYPES), arrays.array_shapes(min_dims=0, min_side=0)))
 def test_arrays_come_back_as_they_were(array):
-    back = wire.unpack(wire.pack({"a": [array.T, array]}))["a"][0]
+    back = packing.unpack(packing.pack({"a": [array.T, array]}))["a"][0]
     assert (back.dtype, back.shape, back.tobytes()) == (array.dtype, array.T.shape, array.T.tobytes())
 
 
 @settings(max_examples=400)
 @given(
     st.binary()
-    | st.builds(lambda kind, fields: wire.pack([kind, *fields]), st.integers(0, 7), st.lists(PLAIN, max_size=6))
+    | st.builds(lambda kind, fields: packing.pack([kind, *fields]), st.integers(0, 8), st.lists(PLAIN, max_size=6))
 )
 def test_the_decoder_gives_a_message_or_a_wire_error(data):
-    with contextlib.suppress(wire.WireError):
+    with contextlib.suppress(packing.WireError):
         assert isinstance(messages.decode(data), messages.KINDS)
 
 
@@ -55,13 +50,13 @@ def test_the_decoder_gives_a_message_or_a_wire_error(data):
         msgpack.packb(msgpack.ExtType(1, struct.pack("<3Q", 99, 0, 1))),
         msgpack.packb(msgpack.ExtType(1, struct.pack("<3Q", 0, 0, 1 << 40))),
         msgpack.packb(msgpack.ExtType(1, struct.pack("<4Q", 0, 0, 1 << 61, 1 << 63))),
-        bytes(wire.MAX_HEAD + 1),
+        bytes(packing.MAX_HEAD + 1),
     ],
     ids=range(7),
 )
 def test_input_past_a_limit_is_refused(head):
-    with pytest.raises(wire.WireError):
-        wire.unpack(struct.pack("<Q", len(head)) + head + bytes(16))
+    with pytest.raises(packing.WireError):
+        packing.unpack(struct.pack("<Q", len(head)) + head + bytes(16))
 
 
 def test_damaged_copies_of_real_messages_leave_the_swarm_answering(caplog):
@@ -100,22 +95,3 @@ def test_a_link_delivers_in_order_and_once_whatever_the_frames_suffer(seed):
         for to, frame in draws.sample(arriving, len(arriving)):
             got += ends[to].receive(frame, now)
     assert got == wanted
-
-
-@given(arrays.arrays(float, (4, 3), elements=st.floats(-1e34, 1e34)))
-def test_masks_cancel_and_leave_the_exact_sum(terms):
-    keys = dict(zip("abcd", [KeyPair.generate() for _ in range(4)], strict=True))
-    hidden = []
-    for (name, own), values in zip(keys.items(), terms, strict=True):
-        secrets = {
-            n: masks.pair_secret(key_bytes(own.secret), key_bytes(k.public)) for n, k in keys.items() if n != name
-        }
-        hidden.append(masks.hide(values, name, secrets, b"once"))
-    exact = [float(sum(map(Fraction, column))) for column in terms.T]
-    np.testing.assert_allclose(masks.decode(masks.add(hidden)), exact, 1e-15, 2.0**-125)
-
-
-@pytest.mark.parametrize("value", [1e35, -1e35, np.inf, np.nan])
-def test_a_term_out_of_range_is_an_error_and_never_a_wrong_number(value):
-    with pytest.raises(InputError, match="masked sums"):
-        masks.encode(np.array([value]))

@@ -24,12 +24,14 @@ from sklearn.preprocessing import OneHotEncoder
 
 import peerfuse
 from peerfuse import InputError, LocalSwarm, NoQuorum, Site
+from peerfuse.experiments.verma.times import training_times
 from peerfuse.experts import sandbox
 from peerfuse.experts.expert import Expert, ModelFailure
 from peerfuse.experts.inputs import Inputs
 from peerfuse.experts.trainable import trainable
 from peerfuse.fusion.ensemble import ensemble
-from peerfuse.fusion.train import train as training
+from peerfuse.fusion.runtime.job import NoOptions
+from peerfuse.fusion.train import parameters
 
 X, Y = load_digits(return_X_y=True)
 X, Y = (array[np.random.default_rng(0).permutation(len(X))] for array in (X / 16, Y))
@@ -76,8 +78,8 @@ def test_a_model_that_holds_rows_needs_its_own_permission_and_none_is_scored_on_
     near = Site(KNeighborsClassifier().fit(*data["train_data"]), **data, allow=allow)
     bare = Site(LogisticRegression(max_iter=300).fit(*data["train_data"]), train_data=data["train_data"], allow=allow)
     swarm = InMemory({"bare": bare, "near": near})
-    info = swarm.run(lambda seat: ensemble.ensemble(seat, swarm.facts, ensemble.EnsembleOptions()))["model"]["info"]
-    assert "share_rows" in info["missing"]["near"] and info["details"]["scores"]["bare"] == {}
+    info = swarm.ask(ensemble.ENSEMBLE, NoOptions()).model.info
+    assert "share_rows" in info.missing["near"] and info.details["scores"]["bare"] == {}
 
 
 def test_a_regression_ensemble_with_text_columns_from_the_command_line(tmp_path):
@@ -268,13 +270,13 @@ def test_the_weights_are_the_constrained_least_squares_optimum():
     )
     limits = {"bounds": [(0, 1)] * 4, "constraints": {"type": "eq", "fun": lambda w: w.sum() - 1}, "tol": 1e-12}
     best = optimize.minimize(lambda w: np.sum((np.tensordot(w, outputs, 1) - truth) ** 2), np.full(4, 0.25), **limits).x
-    np.testing.assert_allclose(training.least_squares_weights(outputs, truth), best, atol=1e-5)
+    np.testing.assert_allclose(parameters.least_squares_weights(outputs, truth), best, atol=1e-5)
     with pytest.raises(ModelFailure, match="all-zero"):
-        training.check_state({"w": np.zeros(3)})
+        parameters.check_state({"w": np.zeros(3)})
 
 
 def test_the_time_formulas():
-    assert training.training_times(4, 10, 6, 1, 2, 0.5) == {"central": 50, "ring": 40, "server": 10}
+    assert training_times(4, 10, 6, 1, 2, 0.5) == {"central": 50, "ring": 40, "server": 10}
 
 
 @pytest.mark.torch

@@ -18,7 +18,6 @@ import peerfuse
 from peerfuse import InputError, LocalSwarm, Site
 from peerfuse.client.estimator import as_estimator
 from peerfuse.fusion.distill import distill, imitation, theory
-from peerfuse.fusion.formats.model_file import Stored
 from peerfuse.fusion.runtime.in_memory import run_alone
 from peerfuse.fusion.runtime.steps import query
 from peerfuse.tables.rows import Rows
@@ -28,7 +27,7 @@ TEST = regression_table(1000, 1)
 
 def distilled(swarm, probes=None, **options):
     job = distill.DistillOptions(rows=None if probes is None else Rows.of(probes), **options)
-    return as_estimator(Stored(**swarm.run(lambda seat: distill.distill(seat, swarm.facts, job))["model"]))
+    return as_estimator(swarm.ask(distill.DISTILL, job).model)
 
 
 def error(model):
@@ -81,7 +80,7 @@ def test_few_rows_get_narrower_text_patterns():
 def test_the_sites_own_rows_need_masks_permission_and_enough_company(sites):
     with pytest.raises(InputError, match="masked = true"):
         distilled(InMemory(sites, "y"))
-    with pytest.raises(InputError, match="--probes"):
+    with pytest.raises(InputError, match="give probes"):
         distilled(InMemory(sites, "y", masked=True), solver="colbi")
     few = {name: Site(site.model, train_data=site.train_data[:2]) for name, site in sites.items()}
     with pytest.raises(InputError, match="too few to hide"):

@@ -14,8 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from peerfuse import InputError, NoQuorum, Site
-from peerfuse.fusion.predict import distance as support
-from peerfuse.fusion.rules.robust import NAMED
+from peerfuse.client.result import OUTLIER_SHARE
+from peerfuse.fusion.predict.distance import distance
 from peerfuse.tables.rows import Rows
 
 
@@ -47,10 +47,8 @@ def test_distance_is_to_the_nearest_rows_on_pooled_scales_and_hides_membership()
     scale = pd.concat([site.train_data for site in sites.values()]).drop(columns="y").std(ddof=0)
     own = sites["s0"].train_data.drop(columns="y")
     expected = np.sort(cdist(asked / scale, own / scale), axis=1)[:, :3].mean(axis=1) / 3**0.5
-    np.testing.assert_allclose(support.distance(swarm.sites["s0"], swarm.facts, Rows.of(asked)), expected, 1e-9)
-    members, near_misses = (
-        support.distance(swarm.sites["s0"], swarm.facts, Rows.of(own + shift)) for shift in (0, 0.03)
-    )
+    np.testing.assert_allclose(distance(swarm.sites["s0"], swarm.facts, Rows.of(asked)), expected, 1e-9)
+    members, near_misses = (distance(swarm.sites["s0"], swarm.facts, Rows.of(own + shift)) for shift in (0, 0.03))
     np.testing.assert_allclose(members, near_misses, 0.3)
 
 
@@ -62,7 +60,7 @@ def test_support_takes_text_gaps_and_a_very_large_site():
 
     swarm = InMemory({"a": site("Ely", 300_000), "b": site("Leeds", 500)}, "y")
     asked = pd.DataFrame({"x": [0.1, np.nan, 0.1], "town": ["Ely", "Leeds", "Hull"]})
-    a, b = (support.distance(site, swarm.facts, Rows.of(asked)) for site in swarm.sites.values())
+    a, b = (distance(site, swarm.facts, Rows.of(asked)) for site in swarm.sites.values())
     assert a[0] < b[0] / 10 and b[1] < a[1] / 10 and a[2] == pytest.approx(b[2], 0.01)
 
 
@@ -85,7 +83,10 @@ def test_robust_overrules_and_names_two_confident_liars(skewed, limit):
     swarm = InMemory(sites | liars, "y")
     answer = swarm.predict(test, rule="robust")
     assert rmse(answer, test) < limit * honest < rmse(swarm.predict(test), test) / 3
-    assert [name for name, (denied, claimed) in answer["rejected"].items() if denied > NAMED * claimed] == ["s2", "s6"]
+    assert [name for name, (denied, claimed) in answer["overruled"].items() if denied > OUTLIER_SHARE * claimed] == [
+        "s2",
+        "s6",
+    ]
 
 
 def test_a_point_predictor_takes_its_spread_from_the_holdout_or_says_what_it_assumed():
@@ -96,7 +97,7 @@ def test_a_point_predictor_takes_its_spread_from_the_holdout_or_says_what_it_ass
     np.testing.assert_allclose(measured.predict(rows)["std"], spread)
     mixed = InMemory({"a": Site(model, holdout_data=data[100:]), "b": model})
     np.testing.assert_allclose(mixed.predict(rows, rule="poe")["std"], spread / 2**0.5)
-    assert "no holdout_data for b" in mixed.survey["warnings"][0]
+    assert "no holdout_data for b" in mixed.survey.warnings[0]
     assert np.isnan(InMemory({"b": model}).predict(rows)["std"]).all()
 
 
@@ -107,7 +108,7 @@ def test_an_overconfident_gaussian_process_is_widened_to_its_holdout():
     model = GaussianProcessRegressor(alpha=0.25, optimizer=None).fit(x[:200], y[:200])
     swarm = InMemory({"a": Site(model, holdout_data=(x[200:], y[200:]))})
     assert np.median(swarm.predict(x)["std"]) == pytest.approx(0.5, rel=0.25)
-    assert "widened" in swarm.survey["warnings"][0]
+    assert "widened" in swarm.survey.warnings[0]
 
 
 class Constant:
@@ -120,7 +121,7 @@ class Constant:
 
 def test_classes_are_matched_by_label_and_an_unseen_one_is_not_vetoed():
     swarm = InMemory({"a": Constant(["cat", "dog"], [0.5, 0.5]), "b": Constant(["emu", "dog", "cat"], [0.9, 0.1, 0.0])})
-    assert swarm.facts.classes == ("cat", "dog", "emu")
+    assert swarm.facts.task.classes == ("cat", "dog", "emu")
     np.testing.assert_allclose(swarm.predict(some_rows(1), rule="mean")["proba"], [[0.25, 0.3, 0.45]])
     np.testing.assert_allclose(swarm.predict(some_rows(1), rule="poe")["proba"], [[0, 0.1, 0.9]], atol=2e-4)
 
@@ -193,6 +194,6 @@ def test_a_broken_model_costs_its_own_vote_and_is_named(answer, reason):
     sites, x = {"a": Gaussian(0), "b": Gaussian(1), "c": Broken()}, some_rows()
     got = InMemory(sites, quorum=2).predict(x, rule="poe")
     np.testing.assert_allclose(got["mean"], product([Gaussian(0), Gaussian(1)], x)[0])
-    assert reason in got["notes"]["c"]["failed"]
+    assert reason in got["abstentions"]["c"].why
     with pytest.raises(NoQuorum):
         InMemory(sites, quorum=3).predict(x)

@@ -95,7 +95,7 @@ def test_an_expert_that_fails_part_way_leaves_no_trace(solver):
 
     x = some_rows()
     answer = InMemory(gaussians(3, OnlyDensity) | {"z": Tires(9)}).predict(x, rule="poe", solver=solver)
-    assert "tired" in answer["notes"]["z"]["failed"] and set(answer["voters"]) == {3}
+    assert "tired" in answer["abstentions"]["z"].why and set(answer["voters"]) == {3}
     np.testing.assert_allclose(answer["mean"], product(gaussians(3).values(), x)[0], atol=2e-3)
 
 

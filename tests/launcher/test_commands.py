@@ -16,7 +16,7 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import peerfuse
 from peerfuse.client import evaluation
-from peerfuse.fusion.rules.rule import Fused
+from peerfuse.fusion.predictions import Probabilities
 
 
 def table(done):
@@ -118,7 +118,7 @@ def test_classifiers_from_split_to_label_sets(tmp_path):
 def test_scores_equal_scikit_learn_s():
     draws = np.random.default_rng(0)
     p, y = draws.uniform(size=200), draws.integers(0, 2, 200)
-    scores = evaluation.score(Fused(proba=np.column_stack([1 - p, p])), y, 0.9)
+    scores = evaluation.score(Probabilities(np.column_stack([1 - p, p])), y, 0.9)
     assert (scores["auc"], scores["brier"]) == pytest.approx((roc_auc_score(y, p), brier_score_loss(y, p)))
 
 

@@ -86,15 +86,16 @@ def test_a_death_in_mid_job_gives_the_survivors_answer(swarm, role):
 
 
 def test_a_frozen_agent_is_given_up_and_returns(swarm, monkeypatch):
-    asked, ask = [], swarm._connection.ask
-    monkeypatch.setattr(
-        swarm._connection,
-        "ask",
-        lambda kind, *args, **how: (asked.append((kind, how.get("via"))), ask(kind, *args, **how))[1],
-    )
+    asked, ask = [], swarm.session.connection.ask
+
+    def noting(job, options, route):
+        asked.append((job.name, route.via))
+        return ask(job, options, route)
+
+    monkeypatch.setattr(swarm.session.connection, "ask", noting)
     swarm.freeze("s00", step=1)
     check(result := swarm.predict(X, via="s00"), ["s00"])
-    assert result.missing["s00"] and asked[1:] == [("predict", "s00"), ("survey", None)]
+    assert result.missing["s00"] and asked == [("predict", "s00"), ("survey", None)]
     swarm.thaw("s00")
     recovered(swarm)
     check(swarm.predict(X))
@@ -124,8 +125,7 @@ def test_a_bad_network_changes_no_answer(swarm):
     swarm.disturb(delay=0.005, loss=0.1, duplicate=0.3, reorder=0.3)
     swarm.cut(*swarm.status()["tree"][0])
     for _ in range(3):
-        result = swarm.predict(X)
-        check(result, result.missing)
+        check(swarm.predict(X))
 
 
 def test_model_faults(swarm):
@@ -160,8 +160,7 @@ def test_stuck_crashing_unwilling_and_rationed_models():
     others = {"stuck": Stuck(0), "crashes": Crashes(0), "shy": Site(Gaussian(0), allow=["distill"])}
     sites = gaussians(2) | others | {"s02": Site(MODELS["s02"], rows_per_minute=12)}
     with LocalSwarm(sites, quorum=2, model_timeout=2, rule="poe") as swarm:
-        result = swarm.predict(X)
-        check(result, result.missing)
+        check(result := swarm.predict(X), ["stuck", "crashes", "shy"])
         assert "model_timeout" in result.missing["stuck"] and "allow" in result.missing["shy"]
         assert "crashes" not in result.tree
         assert "12 rows a minute" in wait_for(lambda: swarm.predict(X).missing.get("s02"))

@@ -1,0 +1,59 @@
+"""An agent's links to the askers that have dialled it."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+from peerfuse.agents.config.roster import Roster
+from peerfuse.agents.protocol.effects import Outbox
+from peerfuse.agents.protocol.link import Link, is_hello, swarm_tag
+
+MAX_ASKER_LINKS = 512
+
+
+def is_asker(peer: str) -> bool:
+    """An agent goes by its name. An asker's connection is `name#number`, and no name has a `#`."""
+    return "#" in peer
+
+
+def name_of(peer: str) -> str:
+    return peer.partition("#")[0]
+
+
+class AskerLinks:
+    def __init__(self, epochs: Iterator[int], outbox: Outbox) -> None:
+        self._epochs, self._outbox = epochs, outbox
+        self._links: dict[str, Link] = {}
+
+    @property
+    def due(self) -> float:
+        return min([link.due for link in self._links.values()], default=math.inf)
+
+    def receive(self, peer: str, frame: bytes, roster: Roster, now: float) -> list[bytes]:
+        if peer not in self._links:
+            if not is_hello(frame) or len(self._links) >= MAX_ASKER_LINKS:
+                self._outbox.hang_up(peer)
+                return []
+            emit = partial(self._outbox.send, peer)
+            self._links[peer] = Link(swarm_tag(roster.name), self._epochs, roster.peer_timeout, emit, now)
+            self._links[peer].pause(now)
+        return self._links[peer].receive(frame, now)
+
+    def send(self, peer: str, message: bytes, now: float) -> None:
+        link = self._links.get(peer)
+        if link and link.up:
+            link.send(message, now)
+
+    def close(self, peer: str) -> None:
+        self._links.pop(peer, None)
+        self._outbox.hang_up(peer)
+
+    def tick(self, now: float) -> list[str]:
+        """The askers that have fallen silent, for the caller to close."""
+        silent = []
+        for peer, link in self._links.items():
+            if link.silent(now):
+                silent.append(peer)
+            else:
+                link.tick(now)
+        return silent

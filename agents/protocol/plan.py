@@ -1,0 +1,109 @@
+"""Who is in an attempt, and on which tree."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from pydantic import TypeAdapter
+
+from peerfuse.agents.protocol.mesh import Mesh
+from peerfuse.agents.protocol.messages import Abort
+from peerfuse.agents.protocol.questions import View
+from peerfuse.fusion.runtime.packing import WireError, pack, unpack
+from peerfuse.topology.tree import Tree, spanning_tree
+
+
+class Member(NamedTuple):
+    key: str
+    stamp: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    tree: Tree
+    members: dict[str, Member]
+
+
+_PLAN = TypeAdapter(Plan)
+
+
+@lru_cache(maxsize=4)
+def read_plan(data: bytes) -> Plan:
+    try:
+        plan = _PLAN.validate_python(unpack(data))
+    except ValueError:
+        raise WireError("malformed plan") from None
+    if set(plan.members) != set(plan.tree.members):
+        raise WireError("the plan's tree and members differ")
+    return plan
+
+
+class Planned(NamedTuple):
+    plan: Plan
+    packed: bytes
+    lineup_id: str  # changes when anyone joins, leaves, restarts or reloads
+    missing: dict[str, str]
+
+
+class Objection(NamedTuple):
+    """To a site whose key another doesn't list. It lasts until the site that made it reloads."""
+
+    by: str
+    stamp: int
+    why: str
+
+
+class Planner:
+    """Plans over all who are in reach and are not objected to. The plan is kept until either changes."""
+
+    def __init__(self, mesh: Mesh) -> None:
+        self._mesh = mesh
+        self._left_out: dict[str, Objection] = {}
+        self._planned: Planned | None = None
+        self._planned_at_version = -1
+
+    def plan(self, now: float) -> Planned:
+        mesh = self._mesh
+        mesh.refresh(now)
+        for name, objection in list(self._left_out.items()):
+            record = mesh.view.records.get(objection.by)
+            if record is None or record.stamp != objection.stamp:
+                del self._left_out[name]
+                self._planned = None
+        if self._planned is None or self._planned_at_version != mesh.version:
+            self._planned, self._planned_at_version = self._make_plan(), mesh.version
+        return self._planned
+
+    def heed(self, abort: Abort) -> None:
+        """Leave the strangers out of later plans; or the objector, if the stranger is this agent."""
+        mesh = self._mesh
+        record = mesh.view.records.get(abort.by)
+        if record is None:
+            return
+        for name in abort.problem.names.keys() & mesh.roster.agents.keys():
+            if name == mesh.name:
+                self._left_out[abort.by] = Objection(abort.by, record.stamp, f"it doesn't list the key of {name}")
+            else:
+                self._left_out[name] = Objection(abort.by, record.stamp, abort.problem.message)
+            self._planned = None
+
+    def view(self, now: float) -> View:
+        plan, _, _, missing = self.plan(now)
+        links_down = [
+            (name, other, why)
+            for name in plan.members
+            for other, why in self._mesh.view.records[name].down.items()
+            if other in plan.members
+        ]
+        quorum = self._mesh.roster.quorum
+        return View(asked=self._mesh.name, tree=plan.tree, missing=missing, links_down=links_down, quorum=quorum)
+
+    def _make_plan(self) -> Planned:
+        view, roster = self._mesh.view, self._mesh.roster
+        tree = spanning_tree(view.working_links(roster.standing, self._left_out))
+        members = {name: Member(roster.agents[name].key, view.records[name].stamp) for name in tree.members}
+        missing = view.why_missing(roster.agents, members)
+        missing |= {name: objection.why for name, objection in self._left_out.items() if name in missing}
+        plan = Plan(tree, members)
+        return Planned(plan, pack(plan), hashlib.sha256(pack(members)).hexdigest()[:16], missing)

@@ -1,0 +1,80 @@
+"""An asker's dealings with one swarm. The public `Swarm` and the commands are built on this."""
+
+from typing import Any, NamedTuple, Self, get_args
+
+from peerfuse.agents.config.keys import KeyPair
+from peerfuse.agents.config.roster import Roster
+from peerfuse.client.connection import Connection, Route
+from peerfuse.client.lineup import Lineup
+from peerfuse.errors import InputError, warn
+from peerfuse.fusion.survey.survey import SURVEY, SurveyOptions
+from peerfuse.tables.reading import Table
+from peerfuse.tables.rows import Rows
+
+
+class Asked(NamedTuple):
+    """The asker's rows, with all their columns."""
+
+    rows: Rows
+    source: str = "the rows"  # for messages
+    spare: tuple[str, ...] = ()  # columns that are no inputs
+
+    @classmethod
+    def of(cls, data: Any, what: str = "rows to predict") -> Self:
+        """From a Table, or anything that `Rows.of` takes."""
+        asked = cls(Rows.of(data.frame), data.source, data.spare) if isinstance(data, Table) else cls(Rows.of(data))
+        if not len(asked.rows):
+            raise InputError(f"there are no {what}")
+        return asked
+
+
+class Session:
+    def __init__(self, roster: Roster, keys: KeyPair, local: bool = False) -> None:
+        self.roster, self.local = roster, local
+        self.connection = Connection(roster, keys)
+        self.batch_rows: int | None = None  # what the sites' speed last called for
+        self._lineup: Lineup | None = None
+
+    def lineup(self, via: str | None = None, fresh: bool = False) -> Lineup:
+        """Who was present when last asked. Look afresh before refusing anything on its word."""
+        if self._lineup is None or fresh:
+            known = self._lineup.warnings if self._lineup else ()
+            survey, report = self.connection.ask(SURVEY, SurveyOptions(), Route(via))
+            self._lineup = Lineup(report.lineup_id, survey.facts, survey.profiles, survey.warnings)
+            for text in survey.warnings:
+                if text not in known:
+                    warn(text)
+        return self._lineup
+
+    def fitted_lineup(self, via: str | None = None) -> Lineup:
+        """The same, for a job that needs the sites' models."""
+        try:
+            self.lineup(via).require_fitted()
+        except InputError:
+            self.lineup(via, fresh=True).require_fitted()
+        return self.lineup(via)
+
+    def select(self, asked: Asked, via: str | None = None) -> Rows:
+        """The columns that the sites present need, as they travel."""
+        rows, source, spare = asked
+        try:
+            return self.lineup(via).select(rows, self.roster.target, source, spare)
+        except InputError:  # the site that wants more may have left or reloaded since we last looked
+            return self.lineup(via, fresh=True).select(rows, self.roster.target, source, spare)
+
+    def check_agents(self, *names: str) -> None:
+        for name in names:
+            if name not in self.roster.agents:
+                raise InputError(f"there is no agent {name!r}; the agents are {', '.join(self.roster.agents)}")
+
+
+class HasSession:
+    """The base of the groups of methods that make up a `Swarm`."""
+
+    session: Session  # for peerfuse's own packages; it is not part of the public surface
+
+
+def check_choice(what: str, value: object, choices: Any) -> None:
+    """`choices` is a Literal type."""
+    if value not in choices.__args__:
+        raise InputError(f"there is no {what} {value!r}; choose from {', '.join(get_args(choices))}")

@@ -1,0 +1,56 @@
+"""Every rule, and what `auto` means. A new rule is a file in this folder, and a line here."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from peerfuse.errors import InputError
+from peerfuse.fusion.facts import Facts
+from peerfuse.fusion.rules.base import Rule, SummedRule
+from peerfuse.fusion.rules.gpoe import GeneralisedProduct
+from peerfuse.fusion.rules.mean import PlainAverage
+from peerfuse.fusion.rules.poe import ProductOfExperts
+from peerfuse.fusion.rules.robust import Robust
+from peerfuse.fusion.rules.support import Support
+from peerfuse.fusion.tasks import Classification
+
+AUTO = "auto"
+RULES: list[Rule] = [
+    ProductOfExperts(),
+    GeneralisedProduct(),
+    PlainAverage(),
+    Support(),
+    Robust(),
+]
+
+
+def find_rule(name: str) -> Rule:
+    for rule in RULES:
+        if rule.name == name:
+            return rule
+    raise InputError(f"there is no rule {name!r}; choose from {', '.join([AUTO, *(rule.name for rule in RULES)])}")
+
+
+def check_rule(name: str) -> str:
+    return name if name == AUTO else find_rule(name).name
+
+
+RuleName = Annotated[str, AfterValidator(check_rule)]
+
+
+def choose_rule(name: str, facts: Facts) -> Rule:
+    """The rule of that name, if these sites can use it."""
+    if name == AUTO:
+        if not facts.no_distance:
+            return find_rule("support")
+        return find_rule("mean" if isinstance(facts.task, Classification) else "gpoe")
+
+    rule = find_rule(name)
+    if isinstance(rule, SummedRule) and rule.needs_distance and facts.no_distance:
+        raise InputError(f"the {name} rule can't be used: {facts.no_distance}; choose another rule")
+    return rule
+
+
+def is_screening(name: str) -> bool:
+    """Whether the rule needs every site's own ballot. `auto` never does."""
+    return name != AUTO and not isinstance(find_rule(name), SummedRule)
