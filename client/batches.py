@@ -29,7 +29,7 @@ def ask_in_batches(
     """Each batch's reply, in order."""
     roster, rows, done = session.roster, asked.rows, 0
     limits = [own.rows_per_minute for own in session.lineup().profiles.values() if own.rows_per_minute]
-    most = max(1, min(LARGEST_BATCH, BATCH_CELLS // (cells_per_row + len(rows.names)), *limits))
+    most = max(1, min(LARGEST_BATCH, BATCH_CELLS // (cells_per_row + rows.nbytes // len(rows) // 8), *limits))
     aim = min(BATCH_SECONDS, roster.model_timeout / 4, roster.deadline / 4)
 
     while done < len(rows):

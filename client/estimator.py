@@ -101,6 +101,8 @@ class FusedModel(BaseEstimator):  # type: ignore[misc]
         rows, info = Rows.of(data), self.stored.info
         if not len(rows):
             raise InputError("there are no rows to predict")
+        if rows.shape:  # a model of pixels takes images
+            rows = Rows.of(rows.values.reshape(len(rows), -1))
         if rows.named and info.named:
             found = match_names(info.columns, rows.names)
             if absent := [name for name in info.columns if name not in found]:

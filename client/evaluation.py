@@ -1,5 +1,6 @@
 """Scoring each site alone, the plain average and the fusion on the same labelled rows."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -104,7 +105,7 @@ def evaluate_model(path: Path, table: Table, target: str | None, coverage: float
 
     info = (model := load(path)).stored.info
     table, y = split_target(table, target or info.target, set(info.columns), info.classes)
-    scores = score(model.answer(table.frame.drop(columns=list(table.spare))), y, coverage)
+    scores = score(model.answer(replace(table, frame=table.frame.drop(columns=list(table.spare)))), y, coverage)
     task, measure = ("classification", "error rate") if info.classes else ("regression", "RMSE")
     verdict = (
         f"The {info.kind} model of {len(info.contributors)} sites has an {measure} of {scores['error']:.4g} on "

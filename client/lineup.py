@@ -47,6 +47,8 @@ class Lineup:
 
     def select(self, rows: Rows, target: str | None, source: str = "the rows", spare: tuple[str, ...] = ()) -> Rows:
         """Only the columns that models take, under the names that they use: the rest never leaves the asker."""
+        if rows.shape:
+            return rows
         if not rows.named and self._wanted:
             if len(self._orders) > 1:
                 raise InputError("the sites' models take different columns, so the rows need names; pass a DataFrame")

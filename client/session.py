@@ -22,7 +22,7 @@ class Asked(NamedTuple):
     @classmethod
     def of(cls, data: Any, what: str = "rows to predict") -> Self:
         """From a Table, or anything that `Rows.of` takes."""
-        asked = cls(Rows.of(data.frame), data.source, data.spare) if isinstance(data, Table) else cls(Rows.of(data))
+        asked = cls(Rows.of(data), data.source, data.spare) if isinstance(data, Table) else cls(Rows.of(data))
         if not len(asked.rows):
             raise InputError(f"there are no {what}")
         return asked

@@ -103,7 +103,7 @@ class Attempt:
     def cost(self) -> Cost:
         links = len(self.tree.edges)
         messages_a_sum = 2 * links * (self._rounds or 1)
-        row_bytes = self._rows.values.nbytes * links if self._rows else 0
+        row_bytes = self._rows.nbytes * links if self._rows else 0
         sums_done = self._sums_done
         return Cost(sums_done, sums_done * messages_a_sum, self._term_bytes * messages_a_sum + row_bytes, self._queries)
 

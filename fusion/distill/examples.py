@@ -153,7 +153,7 @@ def _own_rows(me: Seat, facts: Facts, probes: Rows | None, use_labels: bool) -> 
 
 def _usable(data: Labelled | None, probes: Rows | None) -> Labelled | None:
     """The site's own rows may lack columns that other sites use, and that the probes therefore have."""
-    if data is None or (probes is not None and not set(probes.names) <= set(data.rows.names)):
+    if data is None or (probes is not None and not data.rows.has(probes.names)):
         return None
     return data.thinned(MAX_ROWS)
 

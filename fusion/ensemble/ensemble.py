@@ -89,7 +89,7 @@ def _score(me: Seat, graphs: dict[str, Graph]) -> SiteScores | None:
     for name, graph in graphs.items():
         takes = graph.signature
         trained_on_these = name == me.name and not me.holdout
-        if trained_on_these or (takes.named and not set(takes.columns) <= set(data.rows.names)):
+        if trained_on_these or (takes.named and not data.rows.has(takes.columns)):
             continue
         try:
             vote = graph.vote(sandbox, data.rows)

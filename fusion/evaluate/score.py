@@ -43,7 +43,7 @@ def _score(me: Seat, model: Stored) -> Method[SiteScore]:
     if me.holdout is None:
         raise ModelFailure("it has no holdout_data")
     data = me.holdout.thinned(SCORED_ROWS)
-    if not set(model.info.columns) <= set(data.rows.names) or task_of(expert.classes).name != task.name:
+    if not data.rows.has(model.info.columns) or task_of(expert.classes).name != task.name:
         raise ModelFailure("its holdout doesn't have the model's columns and kind of target")
     assert data.y is not None
 

@@ -70,7 +70,7 @@ def predict(
 
         refuse_for_model(rule=rule, calibration=calibration, via=via, schedule=schedule, solver=solver != "auto")
         model = load(source)
-        asked = table.frame if model.stored.info.named else table.frame.drop(columns=kept)
+        asked = table if model.stored.info.named else replace(table, frame=table.frame.drop(columns=kept))
         frame, summary = model.to_frame(asked, coverage), dict[str, object](contributors=model.contributors)
     else:
         with open_swarm(source, key) as swarm, progress_bar("predicting") as progress:
