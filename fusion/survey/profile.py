@@ -12,6 +12,7 @@ class Profile(Frozen):
     kind: str
     columns: tuple[str, ...] | None
     width: int | None
+    measurable: tuple[str, ...]  # its columns, but for free text
     texts: tuple[str, ...]
     classes: tuple[str, ...]
     text_labels: bool
@@ -35,6 +36,7 @@ def profile(site: LoadedSite) -> Profile:
         kind=expert.kind,
         columns=expert.inputs.columns,
         width=expert.inputs.width,
+        measurable=tuple(expert.inputs.measurable),
         texts=tuple(expert.inputs.categories or ()),
         classes=tuple(dict.fromkeys(classes)),
         text_labels=any(isinstance(name, str) for name in getattr(expert.model, "classes_", ())),

@@ -9,6 +9,7 @@ from peerfuse.fusion.survey.classes import match_classes
 from peerfuse.fusion.survey.profile import Profile, profile
 from peerfuse.fusion.survey.scales import pooled_scales
 from peerfuse.fusion.tasks import Classification, Regression, Task
+from peerfuse.tables.names import column_key
 
 USES_TRAIN_DATA = {"predict", "distill", "train", "forest", "describe"}  # the permissions that need its scales
 
@@ -30,7 +31,8 @@ def survey(me: Seat, _: Facts, options: SurveyOptions) -> Method[Survey]:
     holders = {name: own for name, own in profiles.items() if own.has_train and USES_TRAIN_DATA & {*own.allow}}
 
     columns = _shared_columns(list(holders.values()))
-    texts = {name for own in holders.values() for name in own.texts}
+    text_keys = {column_key(name) for own in holders.values() for name in own.texts}
+    texts = {name for name in columns if column_key(name) in text_keys}
     too_few = me.masked and len(holders) < MASKED_QUORUM
     scales = yield from pooled_scales(me.train if me.name in holders and not too_few else None, columns, texts)
 
@@ -44,7 +46,7 @@ def survey(me: Seat, _: Facts, options: SurveyOptions) -> Method[Survey]:
     if lacking := [name for name in voters if name not in holders]:
         no_distance = f"site {lacking[0]} has no train_data"
     elif not columns:
-        no_distance = "the sites' models have no column in common"
+        no_distance = "the sites' models have no column of numbers or categories in common"
     elif too_few:
         no_distance = f"masks need {MASKED_QUORUM} sites with train_data"
 
@@ -63,12 +65,11 @@ def survey(me: Seat, _: Facts, options: SurveyOptions) -> Method[Survey]:
 
 
 def _shared_columns(profiles: list[Profile]) -> tuple[str, ...]:
-    """In the first site's order. Columns with no names go by their positions."""
+    """Those over which a distance means something, in the first site's order and spelling."""
     if not profiles:
         return ()
-    lists = [own.columns or tuple(map(str, range(own.width or 0))) for own in profiles]
-    everywhere = set.intersection(*map(set, lists))
-    return tuple(name for name in lists[0] if name in everywhere)
+    everywhere = set.intersection(*({column_key(name) for name in own.measurable} for own in profiles))
+    return tuple(name for name in profiles[0].measurable if column_key(name) in everywhere)
 
 
 def _assumed_spreads(voters: dict[str, Profile]) -> list[str]:
