@@ -3,7 +3,18 @@
 from typing import Literal, get_args
 
 Permission = Literal[
-    "predict", "evaluate", "calibrate", "distill", "use_labels", "score", "ensemble", "share_rows", "train"
+    "predict",
+    "evaluate",
+    "calibrate",
+    "distill",
+    "use_labels",
+    "forest",
+    "score",
+    "share_holdout",
+    "describe",
+    "ensemble",
+    "share_rows",
+    "train",
 ]
 PERMISSIONS: tuple[Permission, ...] = get_args(Permission)
 # A deployed site's default: these neither use its rows nor move its model.
