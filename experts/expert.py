@@ -84,7 +84,7 @@ class Expert:
 
     def answer(self, rows: Rows) -> Array:
         """One call of the model on tidy rows, with the shape checked."""
-        if len(rows) == 1 == len(rows.names) and rows.texts and len(self.inputs.forms) > 1:
+        if rows.texts and len(rows) == 1 == len(rows.names) and len(self.inputs.forms) > 1:
             # A model of texts that is handed a table answers once, about the column's name. Two rows show that.
             return self.answer(rows.take(np.zeros(2, int)))[:1]
         return self._in_some_form(self._answer, rows)

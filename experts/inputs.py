@@ -68,6 +68,10 @@ class Inputs:
     def _takes_floats_as_they_are(self) -> bool:
         return not self.na_values and all(kind == NUMBER for kind in self.types.values())
 
+    @cached_property
+    def _forms_for_floats(self) -> Sequence[Form]:
+        return [form for form in self.forms if form in ("frame", "array")] or self.forms[:1]
+
     def retyped(self, types: Mapping[str, ColumnType]) -> "Inputs":
         return replace(self, types={**self.types, **types})
 
@@ -162,8 +166,13 @@ class Inputs:
         """Those of `forms` that suit these tidy rows, without any that would only repeat another."""
         if len(self.forms) == 1:
             return self.forms
+        is_table = rows.named or self.columns is not None or "array" not in self.forms
+        if not rows.names or not (is_table or rows.texts):
+            return ("array",)
+        if not rows.types and not rows.texts:
+            return self._forms_for_floats
+
         kinds = {kind.kind for kind in rows.types.values()}
-        is_table = bool(rows.names) and (rows.named or self.columns is not None or "array" not in self.forms)
         suits = {
             "frame": is_table,
             "floats": is_table and not kinds.isdisjoint(("integer", "boolean")),

@@ -84,13 +84,13 @@ class Rows:
 
     @classmethod
     def _of_frame(cls, frame: pd.DataFrame) -> Self:
-        names = tuple(map(str, frame.columns))
+        names = tuple(map(str, frame.columns.tolist()))
         if len(set(names)) < len(names):
             raise InputError(f"two columns are called {max(names, key=names.count)!r}; rename or drop one")
         named = not isinstance(frame.columns, pd.RangeIndex)
 
-        kinds = [dtype.kind for dtype in frame.dtypes]
-        if all(kind in "fiub" for kind in kinds):
+        kinds = [dtype.kind for dtype in frame.dtypes.to_numpy()]
+        if set(kinds) <= {"f", "i", "u", "b"}:
             values = frame.to_numpy(np.float64, na_value=np.nan)
             types = {name: WHOLE_TYPES[kind] for name, kind in zip(names, kinds, strict=True) if kind != "f"}
             if not types or not (np.abs(values) >= EXACT).any():
