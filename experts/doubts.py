@@ -14,8 +14,8 @@ import pandas as pd
 from peerfuse.tables.column import Column
 from peerfuse.tables.converting import category_of
 from peerfuse.tables.names import label
-from peerfuse.tables.spelling import BLANKS, looks_like_a_date
-from peerfuse.tables.types import DATETIME, INTEGER, LABEL, NUMBER, ColumnType
+from peerfuse.tables.spelling import BLANKS, TRUTH, looks_like_a_date
+from peerfuse.tables.types import BOOLEAN, DATETIME, INTEGER, LABEL, NUMBER, ColumnType
 
 MOST_COLUMNS = 50  # of numbers that are doubted; codes are likeliest among those with few values
 LITERAL = replace(LABEL, literal=True)
@@ -61,6 +61,15 @@ def about_order(name: str, column: Column, known: ColumnType | None = None) -> I
     if column.mark and column.texts is None:
         question = f"the levels of the category {name!r} could be numbers or text; list them in `categories`"
         yield Doubt({name: ColumnType("category", tuple(map(label, levels)))}, question, "rival")
+
+
+def about_hashed(name: str, column: Column) -> Iterator[Doubt]:
+    """For a model that knows its categories only by the hash of their spelling. It spells True as 1, and 7.0 as 7."""
+    words = {word.strip().lower() for word in pd.unique(column.words()) if isinstance(word, str)}
+    if words and words <= TRUTH.keys():
+        yield Doubt({name: BOOLEAN}, f"the column {name!r} could hold booleans or text; set `types`", "rival")
+    elif column.mark and column.kind == "number" and words and all(word.endswith(".0") for word in words):
+        yield Doubt({name: INTEGER}, f"the column {name!r} could hold integers or text; set `types`", "rival")
 
 
 def _about_words(name: str, column: Column, thorough: bool) -> Iterator[Doubt]:

@@ -35,7 +35,7 @@ class Expert:
         """A row that the model can't take loses only itself. A model that takes none raises ModelFailure."""
         if self.kind == "untrained":
             raise ModelFailure("it has no model" if self.model is None else "the model has not been fitted")
-        if not (asked.texts or asked.mark or self.inputs.unlisted):
+        if not (asked.texts or asked.types or asked.mark or self.inputs.unlisted):
             return self.vote_as_read(asked)
 
         try:

@@ -1,23 +1,26 @@
 """A site's model as an ONNX graph that has been checked against the original."""
 
-import importlib
-import sys
 import warnings
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from peerfuse.errors import InputError, one_line
-from peerfuse.experts.adapters.onnx import OnnxModel, require_onnx
-from peerfuse.experts.expert import Expert, ModelFailure
+from peerfuse.experts.adapters.onnx import OnnxModel, describe
+from peerfuse.experts.adapters.onnx_graph import require_onnx
+from peerfuse.experts.adapters.to_onnx import Port, conversions
+from peerfuse.experts.expert import Expert
+from peerfuse.experts.inputs import Inputs
 from peerfuse.experts.sandbox import MAX_MODEL_BYTES, check_graph
+from peerfuse.experts.vote import ModelFailure, Vote
 from peerfuse.tables.rows import Rows
+from peerfuse.tables.types import LABEL, NUMBER
 
 # The root mean square difference allowed, as a share of the predictions' spread or in probability. It isn't zero
 # because float32 sends some rows to the other side of a tree's threshold.
 TOLERANCE = 0.03
+GAP_ROWS = 400  # about as many are made with a gap in them, for the check
 # Fitted attributes that are training rows, and the operators that such models become.
 ROW_ATTRIBUTES = ("_fit_X", "support_vectors_", "X_train_", "X_fit_", "X_", "inducing_", "component_indices_")
 ROW_OPERATORS = {"SVMClassifier", "SVMRegressor", "Scan", "TopK"}
@@ -38,80 +41,94 @@ def holds_rows(model: Any, depth: int = 0) -> bool:
 
 def export(expert: Expert, rows: Rows) -> bytes:
     """`rows` are the site's own, tidy. Raises ModelFailure with the reason if no graph answers as the model does."""
-    wanted, problem = expert.vote(rows), "it is not a scikit-learn or PyTorch model"
-    columns = slice(None) if expert.classes else slice(1)
-    for attempt in _conversions(expert, rows):
+    try:
+        ways = conversions(expert.model, _ports(expert.inputs, rows), "texts" in expert.inputs.forms[:1])
+    except ModelFailure as failure:
+        raise _unconvertible(str(failure)) from None
+
+    problems = []
+    for convert in ways:
         try:
-            check_graph(data := attempt())
-            said = as_expert(OnnxModel(data), expert).vote(rows)
+            with warnings.catch_warnings(action="ignore"):
+                data = bytes(convert())
+            check_graph(data)
+            _check_parity(expert, data, rows)
+            return data
         except InputError as error:
             raise ModelFailure(f"its model can't be shared: {error}") from None
+        except ModelFailure as failure:
+            problems.insert(0, str(failure))  # a graph was made, so this says more than another way's error
         except Exception as error:
-            problem = one_line(error)
+            problems.append(one_line(error))
+    raise _unconvertible(problems[0])
+
+
+def graph_inputs(data: bytes, columns: tuple[str, ...], named: bool) -> Inputs:
+    """The schema of a graph that takes these columns in this order. The graph is read, but not run."""
+    found = describe(None, data)
+    if not columns:
+        return Inputs(shape=found.shape, forms=("array",))
+    types = {name: found.types.get(place, NUMBER) for place, name in enumerate(columns)}
+    return Inputs(columns if named else None, width=len(columns), shape=found.shape, forms=found.forms, types=types)
+
+
+def _unconvertible(problem: str) -> ModelFailure:
+    return ModelFailure(f"its model can't be converted to ONNX ({problem}); give the site an .onnx file")
+
+
+def _ports(inputs: Inputs, rows: Rows) -> list[Port]:
+    types = [
+        inputs.types.get(name) or rows.types.get(name) or (LABEL if name in rows.texts else NUMBER)
+        for name in rows.names
+    ]
+    return [Port(name, kind) for name, kind in zip(inputs.own_names or rows.names, types, strict=True)]
+
+
+def _check_parity(expert: Expert, data: bytes, rows: Rows) -> None:
+    """On the site's rows, and on the same with gaps put in: a model may have learned gaps that they lack."""
+    if len(data) > MAX_MODEL_BYTES:
+        raise ModelFailure(f"it is over the limit of {MAX_MODEL_BYTES >> 20} MiB")
+    if isinstance(expert.model, OnnxModel):
+        return
+    inputs = graph_inputs(data, rows.names, named=True)
+    graph = Expert(_AsSandboxed(OnnxModel(data)), "classifier" if expert.classes else "point", inputs, expert.classes)
+
+    wanted, said = expert.vote(rows), graph.vote(rows)
+    if not (wanted.ok & said.ok).any():
+        raise ModelFailure(f"the converted model answers none of the site's rows: {said.why or wanted.why}")
+    means = wanted.values[wanted.ok, 0]
+    unit = 1 if expert.classes else np.std(means) + 1e-4 * np.abs(means).max()
+    if _difference(expert, wanted, said) > TOLERANCE * unit:
+        raise ModelFailure("the converted model answers differently")
+
+    for name, gappy in _with_gaps(rows):
+        try:
+            wanted, said = expert.vote(gappy), graph.vote(gappy)
+        except ModelFailure:
             continue
-        if not (wanted.ok & said.ok).any():
-            continue
-        unit = 1 if expert.classes else np.std(wanted.values[:, 0]) + 1e-4 * np.abs(wanted.values[:, 0]).max()
-        if np.sqrt(np.mean((said.values - wanted.values)[wanted.ok & said.ok, columns] ** 2)) > TOLERANCE * unit:
-            problem = "the converted model answers differently"
-        elif len(data) > MAX_MODEL_BYTES:
-            problem = f"it is over the limit of {MAX_MODEL_BYTES >> 20} MiB"
-        else:
-            return bytes(data)
-    raise ModelFailure(f"its model can't be converted to ONNX ({problem}); give the site an .onnx file")
+        if _difference(expert, wanted, said) > TOLERANCE * unit:
+            raise ModelFailure(f"the converted model answers differently where {name!r} is missing")
 
 
-def as_expert(graph: Any, like: Expert) -> Expert:
-    inputs = replace(like.inputs, forms=("frame",))
-    return Expert(graph, "classifier" if like.classes else "point", inputs, like.classes)
+def _difference(expert: Expert, wanted: Vote, said: Vote) -> float:
+    both, columns = wanted.ok & said.ok, slice(None) if expert.classes else slice(1)
+    return float(np.sqrt(np.mean((said.values - wanted.values)[both, columns] ** 2))) if both.any() else 0.0
 
 
-def _conversions(expert: Expert, rows: Rows) -> Iterator[Any]:
-    model = expert.model
-    if isinstance(model, OnnxModel):
-        yield lambda: model.data
-    elif hasattr(model, "to_onnx"):
-        yield model.to_onnx
-    elif hasattr(model, "get_params"):
-        if not rows.texts:
-            yield lambda: _convert(model, [("rows", len(rows.names), False)])
-        own_names = expert.inputs.own_names or rows.names
-        yield lambda: _convert(
-            model, [(own, 1, name in rows.texts) for own, name in zip(own_names, rows.names, strict=True)]
-        )
+def _with_gaps(rows: Rows) -> list[tuple[str, Rows]]:
+    """For each column, or for some spread over a wide table: a few of the rows with that column missing."""
+    places = range(0, len(rows.names), 1 + len(rows.names) // 50)
+    some = rows.take(slice(max(8, GAP_ROWS // max(1, len(places)))))
+    gappy = []
+    for place in places:
+        values = some.values.copy()
+        values[:, place] = np.nan
+        gappy.append((rows.names[place], replace(some, values=values)))
+    return gappy
 
 
-def _convert(model: Any, inputs: list[tuple[str, int, bool]]) -> bytes:
-    require_onnx()
-    from skl2onnx import convert_sklearn
-    from skl2onnx.common.data_types import FloatTensorType, StringTensorType
+class _AsSandboxed:
+    """A graph is asked just so at the other sites."""
 
-    types = [(name, (StringTensorType if text else FloatTensorType)([None, width])) for name, width, text in inputs]
-    with warnings.catch_warnings(action="ignore"):
-        _teach_boosters()
-        # A graph with no name gets a random one, and would count as a new model at every visit.
-        return bytes(convert_sklearn(model, "model", types, target_opset={"": 17, "ai.onnx.ml": 3}).SerializeToString())
-
-
-def _teach_boosters() -> None:
-    """skl2onnx converts XGBoost's and LightGBM's models once it is given onnxmltools' converters."""
-    from skl2onnx import update_registered_converter
-    from skl2onnx.common import shape_calculator as shapes
-
-    for library, prefix, module in (("xgboost", "XGB", "XGBoost"), ("lightgbm", "LGBM", "LightGbm")):
-        if library in sys.modules:
-            convert = getattr(
-                importlib.import_module(f"onnxmltools.convert.{library}.operator_converters.{module}"),
-                f"convert_{library}",
-            )
-            for task, shape, options in (
-                ("Regressor", shapes.calculate_linear_regressor_output_shapes, {"split": None}),
-                (
-                    "Classifier",
-                    shapes.calculate_linear_classifier_output_shapes,
-                    {"nocl": [True, False], "zipmap": [True, False]},
-                ),
-            ):
-                update_registered_converter(
-                    getattr(sys.modules[library], prefix + task), prefix + task, shape, convert, options=options
-                )
+    def __init__(self, graph: OnnxModel) -> None:
+        self.predict, self.predict_proba = graph.predict, graph.probabilities

@@ -11,7 +11,7 @@ import pandas as pd
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.experts.doubts import Doubt, about_order, doubts
+from peerfuse.experts.doubts import LITERAL, Doubt, about_hashed, about_order, doubts
 from peerfuse.tables.column import EXACT, Column
 from peerfuse.tables.converting import Converted, convert, with_gaps
 from peerfuse.tables.names import label, match_names
@@ -27,6 +27,7 @@ from peerfuse.tables.types import LABEL, NUMBER, TEXT, ColumnType
 Form = Literal["frame", "floats", "plain", "texts", "array"]
 FRAMES: tuple[Form, ...] = ("frame", "floats", "plain")
 ANY_FORM: tuple[Form, ...] = (*FRAMES, "texts", "array")
+UNLISTED = ColumnType("category")
 NaValues = Sequence[Any] | Mapping[str, Sequence[Any]]
 
 
@@ -62,7 +63,7 @@ class Inputs:
     @cached_property
     def unlisted(self) -> bool:
         """Whether it has a category whose levels it doesn't know."""
-        return any(kind.kind == "category" and not kind.levels for kind in self.types.values())
+        return any(kind in (LITERAL, UNLISTED) for kind in self.types.values())
 
     @cached_property
     def _takes_floats_as_they_are(self) -> bool:
@@ -155,12 +156,14 @@ class Inputs:
         if not self.unlisted and self.types.keys() >= set(rows.names):
             return [], []
         columns = self.each_column(rows)
-        guessed = {name: column for name, column, kind in columns if kind is None and (column.mark or column.texts)}
+        guessed = {name: column for name, column, kind in columns if kind is None and _may_be_more(column)}
         found = doubts(guessed, thorough=self.opaque)
         for name, column, kind in columns:
-            if kind and kind.kind == "category" and not kind.levels and column.kind != "category":
+            if kind == UNLISTED and column.kind != "category":
                 found += about_order(name, column)
-        return found, list(guessed)
+            elif kind == LITERAL:
+                found += about_hashed(name, column)
+        return found, sorted(guessed, key=lambda name: guessed[name].kind == "number")
 
     def forms_for(self, rows: Rows) -> Sequence[Form]:
         """Those of `forms` that suit these tidy rows, without any that would only repeat another."""
@@ -205,6 +208,11 @@ class Inputs:
                 known = map(label if kind.holds_words else float, kind.levels)
                 found |= (values.notna() & ~values.isin(list(known))).to_numpy()
         return found
+
+
+def _may_be_more(column: Column) -> bool:
+    """Whether its type may have been lost on the way. Parquet holds a category of numbers as plain integers."""
+    return bool(column.mark or column.texts or column.kind == "integer")
 
 
 def _long_axes(shape: Sequence[int]) -> list[int]:

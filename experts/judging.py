@@ -112,7 +112,7 @@ def _with_made_up(rows: Rows, names: Iterable[str]) -> Rows:
             columns[name] = replace(columns[name], values=np.full(len(rows), float(MADE_UP)), cells=None)
             columns[name] = replace(columns[name], type=None) if columns[name].kind == "boolean" else columns[name]
         else:
-            columns[name] = Column(np.zeros(len(rows)), [f"never seen {MADE_UP}"], mark=rows.mark)
+            columns[name] = Column(np.zeros(len(rows)), [str(MADE_UP)], mark=rows.mark)
     return Rows.of_columns(columns, rows.named)
 
 

@@ -3,6 +3,7 @@
 The process has limits on memory and time, and sends back plain numbers, never a pickle.
 """
 
+import math
 import os
 import pickle
 import resource
@@ -24,7 +25,7 @@ from peerfuse.experts.expert import ModelFailure
 MAX_MODEL_BYTES = 64 << 20
 MEMORY_BYTES = 2 << 30  # on top of what the libraries take
 SECONDS = 20.0  # for one batch
-BATCH = 1000
+BATCH, BATCH_VALUES = 1000, 1 << 20  # rows, and values in all
 STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
 
 
@@ -54,9 +55,8 @@ class Sandbox:
         if len(data) > MAX_MODEL_BYTES:
             raise ModelFailure(f"the graph is over the limit of {MAX_MODEL_BYTES >> 20} MiB")
         with self._lock:
-            return np.concatenate(
-                [self._run(data, rows[at : at + BATCH], outputs) for at in range(0, len(rows), BATCH)]
-            )
+            size = max(1, min(BATCH, BATCH_VALUES // math.prod(rows.shape[1:])))
+            return np.concatenate([self._run(data, rows[at : at + size], outputs) for at in range(0, len(rows), size)])
 
     def close(self) -> None:
         if self._line is not None:
@@ -115,7 +115,8 @@ def _serve(line: Connection) -> None:
 
     onnx, _ = require_onnx()
     # Whatever these load on first use must be loaded before files are shut off.
-    pickle.loads(pickle.dumps(pd.DataFrame({"a": ["b"], "c": [1.0]})))["a"].to_numpy()
+    pickle.loads(pickle.dumps(pd.DataFrame({"a": ["b"], "c": [1.0]}))).iloc[:, :1].to_numpy()
+    np.random.default_rng(0).uniform()
     port = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None, 1]) for name in "xy"]
     graph = onnx.helper.make_graph([onnx.helper.make_node("Identity", ["x"], ["y"])], "warm-up", port[:1], port[1:])
     trial = onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)])

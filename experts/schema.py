@@ -12,7 +12,7 @@ import pandas as pd
 
 from peerfuse.errors import InputError
 from peerfuse.experts.adapters.contract import Adapted
-from peerfuse.experts.inputs import Inputs, NaValues
+from peerfuse.experts.inputs import UNLISTED, Inputs, NaValues
 from peerfuse.experts.site_data import Opened, own_columns
 from peerfuse.tables.column import Column
 from peerfuse.tables.converting import category_of
@@ -61,7 +61,7 @@ def settle_schema(adapted: Adapted, declared: Declared, tables: Sequence[Opened]
     told = {name: adapted.types[place] for place, name in enumerate(names) if place in adapted.types}
     types = {name: _settled(name, told.get(name), said.get(name), own.get(name, [])) for name in (*names, *said)}
     guessed = {name: columns[0] for name, columns in own.items() if name not in told and name not in said}
-    unordered = [name for name, kind in said.items() if kind == ColumnType("category") and name in own]
+    unordered = [name for name, kind in said.items() if kind == UNLISTED and name in own]
     return Schema(
         replace(inputs, types={name: kind for name, kind in types.items() if kind}),
         guessed,
@@ -163,7 +163,9 @@ def _settled(name: str, told: ColumnType | None, said: ColumnType | None, own: l
             "list them in `categories`, in the model's order"
         )
     if told and told.kind == "label":
-        return replace(told, levels=words_in(own, told))
+        if said and said.kind in ("boolean", "integer"):
+            return said
+        return told if seen and seen.kind in ("boolean", "number") else replace(told, levels=words_in(own, told))
     if said and said.kind == "category" and seen:
         return seen if seen.kind == "category" else category_of(own[0])
     if said and said.kind == "text" and seen and seen.kind != "text":

@@ -137,7 +137,7 @@ def try_on_data(expert: Expert, schema: Schema, data: Labelled, may_give_std: bo
     try:
         expert = try_out(expert, data.rows, may_give_std)
     except ModelFailure as failure:
-        expert, adopted = _rescued(expert, [*pending, *_as_categories(schema)], data, may_give_std, failure)
+        expert, adopted = _rescued(expert, schema, pending, data, may_give_std, failure)
         pending = [doubt for doubt in pending if doubt.types.keys().isdisjoint(adopted.types)]
         unordered += [name for name, kind in adopted.types.items() if kind.kind == "category"]
 
@@ -153,13 +153,15 @@ def try_on_data(expert: Expert, schema: Schema, data: Labelled, may_give_std: bo
 
 
 def _rescued(
-    expert: Expert, pending: list[Doubt], data: Labelled, may_give_std: bool, failure: ModelFailure
+    expert: Expert, schema: Schema, pending: list[Doubt], data: Labelled, may_give_std: bool, failure: ModelFailure
 ) -> tuple[Expert, Doubt]:
-    for doubt in pending:
+    for doubt in [*pending, *_as_categories(schema)]:
         with contextlib.suppress(ModelFailure):
             other = expert.retyped(_with_levels(doubt, data.rows).types)
             return try_out(other, data.rows.take(slice(PROBE_ROWS)), may_give_std), doubt
-    raise ModelFailure(f"{failure}{hint_at_types(name for doubt in pending for name in doubt.types)}")
+    suspects = [name for name, column in schema.guessed.items() if column.mark or column.kind in ("label", "integer")]
+    suspects.sort(key=lambda name: schema.guessed[name].kind == "number")
+    raise ModelFailure(f"{failure}{hint_at_types(suspects)}")
 
 
 def _about_spelling(schema: Schema) -> Iterator[Doubt]:

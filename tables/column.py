@@ -166,7 +166,7 @@ class Column:
         values = self.values
         fits = (values == 0) | (values == 1) if truths else np.isfinite(values) & (values == np.floor(values))
         if not fits.any():
-            return values.copy()
+            return self._whole(truths=False) if truths else values.copy()
         if fits.all() and np.abs(values).max() < EXACT:
             return values.astype(bool if truths else np.int64)
 

@@ -84,7 +84,7 @@ class Rows:
 
     @classmethod
     def _of_frame(cls, frame: pd.DataFrame) -> Self:
-        names = tuple(map(str, frame.columns.tolist()))
+        names = tuple(map(str, frame.columns))
         if len(set(names)) < len(names):
             raise InputError(f"two columns are called {max(names, key=names.count)!r}; rename or drop one")
         named = not isinstance(frame.columns, pd.RangeIndex)

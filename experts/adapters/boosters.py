@@ -11,11 +11,11 @@ from peerfuse._types import Array
 
 @dataclass(frozen=True)
 class BoosterRegressor:
-    booster: Any
+    native: Any
     run: Callable[[Any, Any], Array]  # of the booster and the rows
 
     def predict(self, rows: Any) -> Array:
-        return self.run(self.booster, rows)
+        return self.run(self.native, rows)
 
 
 @dataclass(frozen=True)
@@ -28,5 +28,5 @@ class BoosterVoter(BoosterRegressor):
 @dataclass(frozen=True)
 class BoosterClassifier(BoosterVoter):
     def predict_proba(self, rows: Any) -> Array:
-        proba = np.asarray(self.run(self.booster, rows), np.float64).reshape(len(rows), -1)
+        proba = np.asarray(self.run(self.native, rows), np.float64).reshape(len(rows), -1)
         return np.hstack([1 - proba, proba]) if proba.shape[1] == 1 else proba

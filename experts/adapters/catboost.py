@@ -56,17 +56,17 @@ def adapt(model: Any) -> Adapted:
 class _Classifier:
     """The plain CatBoost class gives raw scores unless it is asked otherwise."""
 
-    booster: Any
+    native: Any
     classes_: Array
 
     def predict_proba(self, rows: Any) -> Array:
-        return np.asarray(self.booster.predict(rows, prediction_type="Probability"))
+        return np.asarray(self.native.predict(rows, prediction_type="Probability"))
 
 
 @dataclass(frozen=True)
 class _Uncertain:
-    booster: Any
+    native: Any
 
     def predict(self, rows: Any, return_std: bool = False) -> Any:
-        mean, variance = self.booster.predict(rows, prediction_type="RMSEWithUncertainty").T
+        mean, variance = self.native.predict(rows, prediction_type="RMSEWithUncertainty").T
         return (mean, np.sqrt(variance)) if return_std else mean

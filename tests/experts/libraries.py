@@ -178,8 +178,12 @@ def regressors(x, y, folder):
     import statsmodels.api as sm
 
     family = sm.Logit if y.dtype.kind == "i" else sm.OLS
-    results = family(y, sm.add_constant(x.astype(float))).fit(**({"maxiter": 2, "disp": 0} if family is sm.Logit else {}))
-    return _pickled(results, folder, lambda rows: results.predict(sm.add_constant(rows.astype(float), has_constant="add")))
+    results = family(y, sm.add_constant(x.astype(float))).fit(
+        **({"maxiter": 2, "disp": 0} if family is sm.Logit else {})
+    )
+    return _pickled(
+        results, folder, lambda rows: results.predict(sm.add_constant(rows.astype(float), has_constant="add"))
+    )
 
 
 def onnx_file(x, y, folder):

@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import warnings
 from collections import Counter
 
 import numpy as np
@@ -11,14 +12,13 @@ import pytest
 from helpers import InMemory
 from libraries import LIBRARIES, own_step, table, torch_file, xgboost_booster, xgboost_class, xgboost_file
 
-from peerfuse import PeerfuseError, Site
+from peerfuse import NoQuorum, PeerfuseError, Site
 from peerfuse.experts.site import load_site
 from peerfuse.tables.reading import read_table
 from peerfuse.tables.rows import Rows
 
 WAYS = ("frame", "csv", "parquet", "xlsx")
 SEEDS = int(os.environ.get("PEERFUSE_SEEDS", "1"))  # for a longer search
-pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 def saved(frame, way, path):
@@ -38,7 +38,8 @@ def outcomes(make, columns, classifies, seed, folder, data_ways):
     draws = np.random.default_rng(seed)
     x, y = table(columns, 96, draws)
     y = (y > y.median()).astype(int) if classifies else y
-    fitted = make(x, y, folder)
+    with warnings.catch_warnings(action="ignore"):
+        fitted = make(x, y, folder)
 
     asked = table(columns, 12, draws)[0]
     expected = np.asarray(fitted.at_home(asked))
@@ -65,8 +66,8 @@ def outcomes(make, columns, classifies, seed, folder, data_ways):
 def _outcome(swarm, rows, expected, columns, where):
     try:
         answer = swarm.predict(rows, rule="mean")
-    except PeerfuseError as error:
-        return _refusal(str(error), columns)
+    except NoQuorum as error:
+        return _refusal(error.missing["only"], columns)
     said = answer["proba"][:, 1] if "proba" in answer else answer["mean"]
     given = ~np.isnan(said)
     np.testing.assert_allclose(said[given], expected[given], rtol=1e-4, atol=1e-4, err_msg=where)
@@ -90,7 +91,7 @@ def cases():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("make", cases())
+@pytest.mark.parametrize("make", list(cases()))
 def test_every_library_type_and_way_in(make, tmp_path_factory):
     if make is torch_file:
         pytest.importorskip("torch")
