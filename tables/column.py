@@ -1,5 +1,6 @@
 """One column of rows: from pandas, read as numbers or as words, and back to pandas."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any, Self
@@ -81,6 +82,16 @@ class Column:
             if spelled or cells[given].str.fullmatch(WHOLE).all():
                 column = replace(column, type=INTEGER)
         return replace(column, cells=None if spelled else _strings(cells), mark=mark)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Column"]) -> "Column":
+        """Of parts that differ only in their rows."""
+        first = parts[0]
+        cells = None if first.cells is None else pa.concat_arrays([part.cells for part in parts])
+        if first.texts is None:
+            return replace(first, values=np.concatenate([part.values for part in parts]), cells=cells)
+        words = cls.of_words(np.concatenate([part.words() for part in parts]))
+        return replace(first, values=words.values, texts=words.texts, cells=cells)
 
     @classmethod
     def _of_objects(cls, series: pd.Series) -> Self:

@@ -1,7 +1,8 @@
 """A batch of rows, in the form that travels: one block of floats, and what floats can't say about its columns."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, Self
@@ -12,15 +13,17 @@ import pandas as pd
 from peerfuse._types import Array
 from peerfuse.errors import InputError
 from peerfuse.tables.column import EXACT, Column
+from peerfuse.tables.grid import MAX_COLUMNS
 from peerfuse.tables.names import match_names
 from peerfuse.tables.packing import Cells, PackedRows, Words, pack_strings, pack_type
-from peerfuse.tables.reading import MAX_COLUMNS, Table
-from peerfuse.tables.spelling import DecimalMark
+from peerfuse.tables.reading import Table
+from peerfuse.tables.spelling import DecimalMark, looks_like_a_date
 from peerfuse.tables.types import BOOLEAN, INTEGER, TEXT, ColumnType
 
 MAX_RANK = 7  # of one row of an array
 MAX_ROW_BYTES = 64 << 20
 ARRAY_DTYPES = {np.dtype(code) for code in ("f8", "f4", "f2", "i8", "i4", "i2", "i1", "u4", "u1", "?")}
+OFFSET = re.compile(r":\d\d(?:\.\d+)? ?(Z|[+-][\d:]+)$")
 WHOLE_TYPES = {"i": INTEGER, "u": INTEGER, "b": BOOLEAN}
 
 
@@ -80,6 +83,16 @@ class Rows:
             {name: column.type for name, column in columns.items() if column.type is not None},
             {name: column.cells for name, column in columns.items() if column.cells is not None},
             next(iter(columns.values())).mark,
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        """One after another. They must have the same `layout`."""
+        first = parts[0]
+        if not first.texts and not first.cells:
+            return replace(first, values=np.concatenate([part.values for part in parts]))
+        return cls.of_columns(
+            {name: Column.joined([part.column(name) for part in parts]) for name in first.names}, first.named
         )
 
     @classmethod
@@ -175,6 +188,15 @@ class Rows:
         """Of one row of an array; None for a table."""
         return None if self.names else self.values.shape[1:]
 
+    @cached_property
+    def layout(self) -> Hashable:
+        """Rows with equal layouts can be joined, and a site then reads each of them as it would have alone."""
+        if self.texts and self.mark:
+            return object()  # a file's other words may decide how one is read
+        dates = tuple((name, _date_styles(words)) for name, words in self.texts.items())
+        typed = tuple(self.types.items()), tuple(self.cells), self.mark
+        return self.names, self.named, self.values.shape[1:], self.values.dtype, dates, typed
+
     @property
     def nbytes(self) -> int:
         """About how large the rows are on the wire."""
@@ -256,6 +278,11 @@ class Rows:
 def positions(count: int) -> tuple[str, ...]:
     """The names of columns that have none."""
     return tuple(map(str, range(count)))
+
+
+def _date_styles(words: list[str]) -> frozenset[str | None]:
+    """The offsets that its dates end in, and None if it has other words. A site goes by what most rows have."""
+    return frozenset("".join(OFFSET.findall(word)) if looks_like_a_date(word) else None for word in words)
 
 
 def _are_texts(data: Any) -> bool:

@@ -15,7 +15,7 @@ DecimalMark = Literal[".", ",", "?"]  # "?" where a file doesn't show which it u
 BLANKS = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>"}
 # These mean "missing" among numbers. In a text column they may be a category that a model was trained on.
 NUMERIC_BLANKS = {blank.lower() for blank in BLANKS} | {"?", "-", "--", "\N{EM DASH}", "\N{EN DASH}", "."}
-POINT_NUMBER = r"[+-]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|[+-]?inf"
+POINT_NUMBER = r"[+-]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|[+-]?inf(?:inity)?"
 COMMA_NUMBER = r"[+-]?(?:(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d*)?|,\d+)(?:e[+-]?\d+)?"
 GROUPING = "[ '\N{RIGHT SINGLE QUOTATION MARK}]"
 TRUTH = {"true": 1.0, "false": 0.0}

@@ -1,44 +1,133 @@
 """Writing a result table, in the format that the file's name asks for."""
 
-import io
+import contextlib
+import json
 import re
+import shutil
 import sys
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from peerfuse._files import write_whole
+from peerfuse._files import whole_file
 from peerfuse.errors import InputError, warn
+from peerfuse.tables.spool import IN_MEMORY, Spool
 
+Write = Callable[[pd.DataFrame], None]
 FORMULA = re.compile(r"\s*(?:[=@].|[+-].*[(|!])", re.DOTALL)  # but not a plain "-3" or "+44 20 7946"
 EXCEL_ROWS = 1_048_575
+UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")  # XML can't hold these
 
 
 def write_table(frame: pd.DataFrame, path: Path | None) -> None:
-    suffix, buffer = path.suffix.lower() if path else "", io.BytesIO()
-    if suffix in (".parquet", ".pq"):
-        frame.to_parquet(buffer, index=False)
-    elif suffix == ".xlsx":
-        _write_workbook(frame, buffer)
-    else:
-        _defused(frame).to_csv(buffer, sep="\t" if suffix == ".tsv" else ",", index=False, lineterminator="\n")
-    if path is None or str(path) == "-":
-        sys.stdout.buffer.write(buffer.getvalue())
+    with table_writer(path) as write:
+        write(frame)
+
+
+@contextlib.contextmanager
+def table_writer(path: Path | None) -> Iterator[Write]:
+    """Gives a function that appends a frame. The table appears whole at the end, or after an error not at all.
+
+    With no path, or "-", it is CSV on standard output.
+    """
+    suffix = path.suffix.lower() if path else ""
+    writers = {".parquet": _parquet, ".pq": _parquet, ".xlsx": _workbook, ".json": _json, ".jsonl": _json}
+    with (
+        _whole_output() if path is None or str(path) == "-" else whole_file(path) as file,
+        writers.get(suffix, _delimited)(file, suffix) as write,
+    ):
+        yield write
+
+
+@contextlib.contextmanager
+def _whole_output() -> Iterator[IO[bytes]]:
+    with tempfile.SpooledTemporaryFile(IN_MEMORY) as file:
+        yield file
+        file.seek(0)
+        shutil.copyfileobj(file, sys.stdout.buffer)
         sys.stdout.flush()
-    else:
-        write_whole(path, buffer.getvalue())
 
 
-def _write_workbook(frame: pd.DataFrame, buffer: io.BytesIO) -> None:
-    if len(frame) > EXCEL_ROWS:
-        raise InputError(f"a workbook holds {EXCEL_ROWS:,} rows at most; write .csv or .parquet")
-    with pd.ExcelWriter(buffer, engine="openpyxl") as writer:
-        frame.to_excel(writer, index=False)
+@contextlib.contextmanager
+def _delimited(file: IO[bytes], suffix: str) -> Iterator[Write]:
+    is_first = True
+
+    def write(frame: pd.DataFrame) -> None:
+        nonlocal is_first
+        separator = "\t" if suffix == ".tsv" else ","
+        file.write(_defused(frame).to_csv(sep=separator, header=is_first, index=False, lineterminator="\n").encode())
+        is_first = False
+
+    yield write
+
+
+@contextlib.contextmanager
+def _json(file: IO[bytes], suffix: str) -> Iterator[Write]:
+    """An object for each row: in one array, or in .jsonl one to a line. What is missing or infinite is null."""
+    opening, between, closing = ("", "\n", "\n") if suffix == ".jsonl" else ("[\n", ",\n", "\n]\n")
+    encode = json.JSONEncoder(ensure_ascii=False, default=_as_json).encode
+    before = ""
+
+    def write(frame: pd.DataFrame) -> None:
+        nonlocal before
+        given = frame.notna() & ~frame.isin([np.inf, -np.inf])
+        if records := frame.astype(object).where(given, None).to_dict("records"):
+            file.write((before + between.join(map(encode, records))).encode())
+            before = between
+
+    file.write(opening.encode())
+    yield write
+    file.write(closing.encode())
+
+
+def _as_json(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
+
+
+@contextlib.contextmanager
+def _parquet(file: IO[bytes], suffix: str) -> Iterator[Write]:
+    """The schema waits for the last frame, since a column may be all gaps in the first."""
+    import pyarrow.parquet
+
+    with Spool() as spool:
+        yield lambda frame: spool.add(pa.Table.from_pandas(frame, preserve_index=False))
+        schemas = list(dict.fromkeys(part.schema for part in spool))
+        schema = pa.unify_schemas(schemas, promote_options="permissive")
+        with pyarrow.parquet.ParquetWriter(file, schema if len(schemas) == 1 else schema.remove_metadata()) as writer:
+            for part in spool:
+                writer.write_table(part.cast(schema))
+
+
+@contextlib.contextmanager
+def _workbook(file: IO[bytes], suffix: str) -> Iterator[Write]:
+    frames: list[pd.DataFrame] = []
+
+    def write(frame: pd.DataFrame) -> None:
+        frames.append(frame.astype(object).map(_for_a_cell).rename(columns=_for_a_cell))
+        if sum(map(len, frames)) > EXCEL_ROWS:
+            raise InputError(f"a workbook holds {EXCEL_ROWS:,} rows at most; write .csv or .parquet")
+
+    yield write
+    with pd.ExcelWriter(file, engine="openpyxl") as writer:
+        pd.concat(frames).to_excel(writer, index=False)
         for row in writer.book.active.iter_rows():
             for cell in row:
-                if cell.data_type == "f":
+                if cell.data_type in ("f", "e"):  # text that looks like a formula, or like an error such as #REF!
                     cell.data_type = "s"
+
+
+def _for_a_cell(value: Any) -> Any:
+    """A workbook has its own escape for control characters. It has no time zones, and only floats for numbers."""
+    if isinstance(value, str):
+        return UNPRINTABLE.sub(lambda found: f"_x{ord(found[0]):04X}_", value)
+    if getattr(value, "tzinfo", None) or (isinstance(value, int) and abs(value) >= 10**15):
+        return str(value)
+    return value
 
 
 def _defused(frame: pd.DataFrame) -> pd.DataFrame:
