@@ -7,7 +7,7 @@ from typing import Any
 from peerfuse.errors import InputError, warn
 from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.survey.profile import Profile
-from peerfuse.tables.names import match_names
+from peerfuse.tables.names import column_key, match_names
 from peerfuse.tables.rows import Rows
 
 Choice = tuple[tuple[str, ...], tuple[str, ...]]  # columns of the asker's rows, and the names that they travel under
@@ -24,7 +24,8 @@ class Lineup:
     def require_fitted(self) -> None:
         if self.profiles and all(profile.kind == "untrained" for profile in self.profiles.values()):
             raise InputError(
-                f"site {min(self.profiles)}: the model has not been fitted; fit it, or run `peerfuse train`"
+                f"site {min(self.profiles)}: the model has not been fitted, or there is none; "
+                "fit it, or make one from the sites' rows with `train`, or with `distill` and use_labels"
             )
 
     @cached_property
@@ -39,7 +40,9 @@ class Lineup:
 
     @cached_property
     def _orders(self) -> set[tuple[str, ...]]:
-        return {profile.columns for profile in self.profiles.values() if profile.columns}
+        """The distinct lists of columns, each as one site spells it."""
+        lists = [profile.columns for profile in self.profiles.values() if profile.columns]
+        return set({tuple(map(column_key, columns)): columns for columns in reversed(lists)}.values())
 
     def served_by(self, other: "Lineup") -> bool:
         """Whether the columns selected for `other` are all that these sites need."""
@@ -62,7 +65,14 @@ class Lineup:
             choice = self._choose(rows, target, source, spare)
             self._choices.clear()
             self._choices[key] = choice
-        return rows.select(*choice)
+        chosen = rows.select(*choice)
+        return chosen.spelling_only(self._read_as_words(chosen)) if chosen.mark else chosen
+
+    def _read_as_words(self, rows: Rows) -> set[str]:
+        """The columns in which some site may care how a number is spelled."""
+        texts = {name for profile in self.profiles.values() for name in profile.texts}
+        by_position = {name for place, name in enumerate(rows.names) if str(place) in texts}
+        return by_position | set(match_names(texts, rows.names).values()) | texts
 
     def _choose(self, rows: Rows, target: str | None, source: str, spare: tuple[str, ...]) -> Choice:
         found = match_names(self._wanted, rows.names)
@@ -82,7 +92,7 @@ class Lineup:
                     f"site {site} takes {width} unnamed columns, but there are {len(kept)} in {source}; "
                     "set its `features`"
                 )
-        if rows.named and (bare := [site for site, width in self._unnamed.items() if width]):
+        if rows.named and len(kept) > 1 and (bare := [site for site, width in self._unnamed.items() if width]):
             warn(f"the models of {', '.join(bare)} have no column names, so the rows' order is assumed; set `features`")
         wire_name = {own: wanted for wanted, own in found.items()}
         return tuple(kept), tuple(wire_name.get(name, name) for name in kept)

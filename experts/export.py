@@ -46,7 +46,7 @@ def export(expert: Expert, rows: Rows) -> bytes:
     except ModelFailure as failure:
         raise _unconvertible(str(failure)) from None
 
-    problems = []
+    problems: list[str] = []
     for convert in ways:
         try:
             with warnings.catch_warnings(action="ignore"):

@@ -12,13 +12,22 @@ from peerfuse.experts.site_data import Labelled
 
 HOLDOUT_ROWS = 5000  # enough to know the error to 1%
 TOO_SURE = 2.0  # a Gaussian whose holdout errors are this many times its std is widened
+ABSURD = 100.0  # an error this many times all the others, and the target's spread, comes of a fill value
 WORSE_BY = 2.0  # standard errors, before a model is said to do worse than a constant
+
+
+class Answers(NamedTuple):
+    """What the model said on the holdout rows that it could take, and their targets."""
+
+    said: Array  # as in a Vote, before any widening
+    y: Array
 
 
 class Measured(NamedTuple):
     expert: Expert  # with its spread
     error: float | None = None  # the mean squared error, or a classifier's Brier score
     misfit: float = 1.0  # the squared errors, over the variances that the expert claims
+    answers: Answers | None = None
 
 
 def measure(expert: Expert, holdout: Labelled, warnings: list[str]) -> Measured:
@@ -30,22 +39,39 @@ def measure(expert: Expert, holdout: Labelled, warnings: list[str]) -> Measured:
     if not len(y):
         raise ModelFailure(vote.why)
 
-    each = losses(expert, said, y)
+    if expert.kind != "classifier" and (absurd := _absurd(np.abs(said[:, 0] - y), y)).any():
+        warnings.append(
+            f"{absurd.sum():,} rows of its holdout are left out, as their errors are over {ABSURD:g} times the others'; "
+            "look there for a fill value such as 999999"
+        )
+        said, y = said[~absurd], y[~absurd]
+
+    each, answers = losses(expert, said, y), Answers(said, y)
     warnings += _worse_than_a_constant(expert, said, y)
     if expert.kind == "classifier":
         # One imaginary miss keeps a lucky small holdout from claiming perfection.
-        return Measured(expert, float((each.sum() + 1) / (len(y) + 1)))
+        return Measured(expert, float((each.sum() + 1) / (len(y) + 1)), answers=answers)
 
     rounding = 4 * np.finfo(float).eps * float(np.abs(y).max())
     error = max(float(each.mean()), float(rounding) ** 2, 1e-180)
     if expert.kind != "gaussian":
-        return Measured(replace(expert, spread=error**0.5), error)
+        return Measured(replace(expert, spread=error**0.5), error, answers=answers)
 
     misfit = error / float(np.mean(said[:, 1] ** 2))
     if misfit < TOO_SURE**2:
-        return Measured(expert, error, misfit)
+        return Measured(expert, error, misfit, answers)
     warnings.append(f"its holdout errors are {misfit**0.5:.3g} times the std that it claims, so the std is widened")
-    return Measured(replace(expert, spread=misfit**0.5), error)
+    return Measured(replace(expert, spread=misfit**0.5), error, answers=answers)
+
+
+def _absurd(errors: Array, y: Array) -> Array:
+    """The errors beyond the first great jump in their upper half."""
+    upper = np.sort(errors)[max(len(errors) // 2, 5) :]
+    for below in upper[:-1][upper[1:] > ABSURD * upper[:-1]]:
+        beyond = errors > below
+        if errors[beyond].min() > ABSURD * y[~beyond].std() > 0:
+            return beyond
+    return np.zeros(len(errors), bool)
 
 
 def losses(expert: Expert, said: Array, y: Array) -> Array:

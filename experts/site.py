@@ -12,7 +12,7 @@ from peerfuse.errors import InputError
 from peerfuse.experts.adapters.choosing import adapt
 from peerfuse.experts.adapters.pytorch import TorchModel, is_bare_module
 from peerfuse.experts.expert import Expert, Kind, ModelFailure
-from peerfuse.experts.holdout import measure
+from peerfuse.experts.holdout import Answers, measure
 from peerfuse.experts.inputs import Inputs
 from peerfuse.experts.loading import load_model
 from peerfuse.experts.permissions import PERMISSIONS
@@ -84,6 +84,8 @@ class LoadedSite:
     holdout: Labelled | None = None
     error: float | None = None  # on the holdout: the mean squared error, or a classifier's Brier score
     misfit: float = 1.0  # holdout errors squared, over the variances that the expert claims
+    answers: Answers | None = None  # on the holdout
+    text_labels: bool = False  # whether its classes are strings, even if they spell numbers
     fingerprint: str = ""
     warnings: tuple[str, ...] = ()
     rows_per_minute: int | None = None
@@ -150,6 +152,7 @@ def open_site(
         frozenset(PERMISSIONS if site.allow is None else site.allow),
         train,
         holdout,
+        text_labels=_has_text_labels(model, tables),
         fingerprint=fingerprint or _behaviour(expert),
         rows_per_minute=site.rows_per_minute,
         state_dir=folder / (site.state_dir or "state"),
@@ -176,6 +179,13 @@ def _classifies(model: Any, kind: Kind, tables: list[Opened], coding: dict[str, 
     if model is None:
         return bool(coding) or not all(is_all_numbers(table.target) for table in tables if table.target)
     return kind == "classifier" or (kind == "untrained" and model.__sklearn_tags__().estimator_type != "regressor")
+
+
+def _has_text_labels(model: Any, tables: list[Opened]) -> bool:
+    """A model that has not been fitted leaves that to its data, unless that is a file which has no types."""
+    if hasattr(model, "classes_"):
+        return any(isinstance(name, str) for name in model.classes_)
+    return any(table.target and table.target.texts is not None and not table.target.mark for table in tables)
 
 
 def _classes(own: tuple[str, ...], coding: dict[str, str]) -> tuple[str, ...]:

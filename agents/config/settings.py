@@ -14,7 +14,7 @@ from peerfuse.agents.config.roster import MAX_SECONDS, Peer, Roster
 from peerfuse.errors import InputError
 from peerfuse.experts.permissions import HARMLESS_JOBS
 from peerfuse.experts.site import Site
-from peerfuse.fusion.rules.rule import Rule
+from peerfuse.fusion.rules.table import RuleName
 from peerfuse.tables.names import label
 from peerfuse.tables.types import named_type
 
@@ -101,7 +101,7 @@ class SwarmFile(Settings):
     target: str | None = None
     topology: Any = "complete"
     quorum: int | None = Field(default=None, ge=1)
-    rule: Annotated[Rule, Lowered] = "auto"
+    rule: Annotated[RuleName, Lowered] = "auto"
     calibration: str | None = None
     classes: tuple[Label, ...] | None = Field(default=None, min_length=2)
     target_range: Annotated[tuple[float, float], AfterValidator(_range)] | None = None

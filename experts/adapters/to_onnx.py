@@ -109,8 +109,10 @@ def _without_feature_names(model: Any) -> Any:
 
 
 def _unnamed(booster: Any) -> Any:
+    """onnxmltools reads a dump of the trees, which leaves out or rounds the thresholds of booleans and integers."""
     copy = booster.copy()
     copy.feature_names = None
+    copy.feature_types = booster.feature_types and ["c" if kind == "c" else "q" for kind in booster.feature_types]
     return copy
 
 

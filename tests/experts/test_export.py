@@ -62,7 +62,7 @@ def test_a_classifying_forest_too():
 
 def test_a_graph_that_is_wrong_only_on_gaps_is_not_shared(monkeypatch):
     monkeypatch.setattr(to_onnx, "_mend_gaps", lambda graph, model: None)
-    with pytest.raises(ModelFailure, match="differently where '.*' is missing"):
+    with pytest.raises(ModelFailure, match=r"differently where '.*' is missing"):
         converted(Forest(5, random_state=0).fit(X, Y), COMPLETE, X)
 
 
