@@ -41,7 +41,7 @@ def measure(expert: Expert, holdout: Labelled, warnings: list[str]) -> Measured:
 
     if expert.kind != "classifier" and (absurd := _absurd(np.abs(said[:, 0] - y), y)).any():
         warnings.append(
-            f"{absurd.sum():,} rows of its holdout are left out, as their errors are over {ABSURD:g} times the others'; "
+            f"{absurd.sum():,} holdout rows are left out, as their errors are over {ABSURD:g} times the others'; "
             "look there for a fill value such as 999999"
         )
         said, y = said[~absurd], y[~absurd]

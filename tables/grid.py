@@ -141,8 +141,9 @@ class Body:
 
     def _refuse_extra_values(self, chunk: pd.DataFrame, extra: Array) -> None:
         if extra.any():
+            start = chunk.iat[int(np.argwhere(extra)[0, 0]), 0]
             raise InputError(
-                f"{self._source}: the row starting {chunk.iat[int(np.argwhere(extra)[0, 0]), 0]!r} has more values than "
+                f"{self._source}: the row starting {start!r} has more values than "
                 "the header has names; name the column, or quote values that contain the separator"
             )
 
