@@ -1,0 +1,1 @@
+"""Pages and figures. They import matplotlib, so import them late."""

@@ -1,0 +1,73 @@
+"""The parts of an HTML file that loads nothing and runs nothing. Each takes plain text, and escapes it."""
+
+import base64
+import math
+from collections.abc import Collection, Iterable, Sequence
+from html import escape
+
+from matplotlib.figure import Figure
+
+from peerfuse.client.report.figures import figure_bytes
+
+POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #1d2329; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
+h2 { margin: 2.2rem 0 .4rem }
+p { overflow-wrap: anywhere }
+.verdict { background: #eaf3fb; border-left: 4px solid #1f6fb2; padding: .8rem 1rem; font-size: 1.1rem }
+.note { color: #5b656e; font-size: .9rem }
+.wide { overflow-x: auto; margin-bottom: 1rem }
+table { border-collapse: collapse; width: 100%; font-size: .9rem; font-variant-numeric: tabular-nums }
+th, td { text-align: right; padding: .25rem .5rem; border-bottom: 1px solid #dde2e6 }
+th { vertical-align: bottom }
+td { white-space: nowrap }
+th:first-child, td:first-child { text-align: left }
+.strong { font-weight: 600 }
+img { max-width: 100% }
+"""
+
+
+def page(title: str, parts: Iterable[str]) -> str:
+    head = [
+        "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'>",
+        f'<meta http-equiv=Content-Security-Policy content="{POLICY}">',
+        f"<title>{escape(title)}</title><style>{STYLE}</style>",
+        f"<h1>{escape(title)}</h1>",
+    ]
+    return "\n".join([*head, *parts])
+
+
+def heading(text: str) -> str:
+    return f"<h2>{escape(text)}</h2>"
+
+
+def paragraph(text: str) -> str:
+    return f"<p>{escape(text)}</p>"
+
+
+def verdict(text: str) -> str:
+    return f"<p class=verdict>{escape(text)}</p>"
+
+
+def note(text: str) -> str:
+    return f"<p class=note>{escape(text)}</p>"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], strong: Collection[int] = ()) -> str:
+    """`strong` holds the places of the rows to stress."""
+    lines = ["<tr>" + "".join(f"<th>{escape(name)}</th>" for name in header) + "</tr>"]
+    for place, row in enumerate(rows):
+        cells = "".join(f"<td>{escape(_cell(value))}</td>" for value in row)
+        lines.append(f"<tr class=strong>{cells}</tr>" if place in strong else f"<tr>{cells}</tr>")
+    return "<div class=wide><table>" + "\n".join(lines) + "</table></div>"
+
+
+def image(figure: Figure, description: str) -> str:
+    data = base64.b64encode(figure_bytes(figure, "svg")).decode()
+    return f'<img alt="{escape(description)}" src="data:image/svg+xml;base64,{data}">'
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return "" if math.isnan(value) else f"{value:.4g}"
+    return "" if value is None else str(value)
