@@ -11,8 +11,12 @@ import pandas as pd
 
 from peerfuse._types import Array
 from peerfuse.client.connection import Reply
+from peerfuse.client.notebook import missing_notes, notebook_table
+from peerfuse.fusion.evaluate.adjustment import Adjustment, choose_classes, make_cutoff
+from peerfuse.fusion.formats.calibration_file import Calibration
 from peerfuse.fusion.predict.options import Fusion
 from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities, joined
+from peerfuse.fusion.rules.base import UNWEIGHTED
 from peerfuse.fusion.tasks import Classification, classes_of
 from peerfuse.tables.names import typed_labels
 from peerfuse.topology.tree import Tree
@@ -37,7 +41,11 @@ class Result:
         rule: The rule that was used.
     """
 
-    def __init__(self, batches: Sequence[Reply[Fusion]], masked: bool, threshold: float | None = None) -> None:
+    def __init__(self, batches: Sequence[Reply[Fusion]], masked: bool, adjustment: Any = None) -> None:
+        if isinstance(adjustment, float):  # a bare conformal threshold
+            task = batches[0].outcome.task.name
+            only = Calibration(task=task, rule="auto", weighting=UNWEIGHTED, fingerprints={}, scores=(adjustment,))
+            adjustment = Adjustment(coverage=0.5, calibration=only)
         self._batches, self._masked = batches, masked
         first = batches[0].outcome
         self.rule: str = first.rule
@@ -49,9 +57,9 @@ class Result:
         self.classes: Array | None = None
         self.label_sets: list[tuple[Any, ...]] | None = None
         if isinstance(first.task, Classification):
-            self._read_classes(first.task, threshold)
+            self._read_classes(first.task, adjustment)
         else:
-            self._read_numbers(threshold)
+            self._read_numbers(adjustment)
 
     def __len__(self) -> int:
         return len(self.voters)
@@ -62,16 +70,20 @@ class Result:
             f"{len(self.missing)} missing>"
         )
 
-    def _read_numbers(self, threshold: float | None) -> None:
+    def _repr_html_(self) -> str:
+        summary = f"{len(self):,} rows, by the rule {self.rule}, from {', '.join(self.contributors)}."
+        return notebook_table(self.to_frame(), summary, *missing_notes(self.missing))
+
+    def _read_numbers(self, adjustment: Adjustment | None) -> None:
         said = joined([fusion.said for fusion, _ in self._batches])
+        if adjustment:
+            said = adjustment.apply(said, ())
         assert isinstance(said, Numbers)
-        if threshold is not None:
-            said = said.within(threshold)
         self.said: Predictions = said
         self.prediction: Array = said.mean
         self.std, self.lower, self.upper = said.std, said.lower, said.upper
 
-    def _read_classes(self, task: Classification, threshold: float | None) -> None:
+    def _read_classes(self, task: Classification, adjustment: Adjustment | None) -> None:
         """A class may be known in some batches only, if the one site that knows it came or went."""
         lists = [classes_of(fusion.task) for fusion, _ in self._batches]
         if len(set(lists)) > 1:
@@ -82,10 +94,18 @@ class Result:
         for (fusion, _), listed in zip(self._batches, lists, strict=True):
             assert isinstance(fusion.said, Probabilities)
             parts.append(np.where(fusion.said.answered[:, None], task.widen(fusion.said.proba, listed), np.nan))
-        self.proba, self.classes = np.concatenate(parts), typed_labels(task.classes, task.text_labels)
-        self.said, self.prediction = Probabilities(self.proba), best_labels(self.proba, self.classes)
-        if threshold is not None:
-            inside = (1 - self.proba <= threshold) | (self.proba == self.proba.max(axis=1, keepdims=True))
+        said: Predictions = Probabilities(np.concatenate(parts))
+        if adjustment:
+            said = adjustment.apply(said, task.classes)
+        assert isinstance(said, Probabilities)
+
+        self.said, self.proba = said, said.proba
+        self.classes = typed_labels(task.classes, task.text_labels)
+        chosen = choose_classes(said.proba, task.classes, adjustment.cutoff if adjustment else None)
+        self.prediction = _labels(chosen, said.proba, self.classes)
+
+        inside = adjustment.label_sets(said.proba, task.classes) if adjustment else None
+        if inside is not None:
             self.label_sets = [tuple(self.classes[row].tolist()) for row in inside]
 
     @property
@@ -198,16 +218,33 @@ class Result:
 
     def to_frame(self) -> pd.DataFrame:
         """The table that `peerfuse predict` writes."""
-        frame = prediction_frame(self.said, self.classes)
+        frame = prediction_frame(self.said, self.classes).assign(prediction=self.prediction)
         if self.label_sets is not None:
             frame["label_set"] = ["|".join(map(str, labels)) for labels in self.label_sets]
         return frame.assign(voters=self.voters, status=self.status)
 
 
 def best_labels(proba: Array, classes: Array) -> Array:
+    return _labels(proba.argmax(axis=1), proba, classes)
+
+
+def _labels(chosen: Array, proba: Array, classes: Array) -> Array:
     """None for a row with no prediction."""
-    best, unanswered = classes[proba.argmax(axis=1)], np.isnan(proba[:, 0])
-    return np.asarray(np.where(unanswered, np.array(None), best.astype(object)) if unanswered.any() else best)
+    labels, unanswered = classes[chosen], np.isnan(proba[:, 0])
+    if unanswered.any():
+        labels = labels.astype(object)
+        labels[unanswered] = None
+    return np.asarray(labels)
+
+
+def with_threshold(frame: pd.DataFrame, threshold: float | None, positive: object) -> pd.DataFrame:
+    """A stored model's `prediction_frame`, with its classes chosen by a threshold, if one is given."""
+    if threshold is None and positive is None:
+        return frame
+    columns = [name for name in frame if name.startswith("p_")]
+    classes = [name.removeprefix("p_") for name in columns]
+    cutoff, proba = make_cutoff(threshold, positive, classes), frame[columns].to_numpy()
+    return frame.assign(prediction=_labels(choose_classes(proba, classes, cutoff), proba, typed_labels(classes)))
 
 
 def prediction_frame(said: Predictions, classes: Array | None) -> pd.DataFrame:

@@ -1,38 +1,71 @@
-"""The file that `calibrate` writes: JSON."""
+"""The file that `calibrate` writes: JSON.
+
+Version 2 added everything after `scores`. Without those, a file means what version 1 did: probabilities stay as the
+rule gives them, and label sets cover all rows together.
+"""
 
 import math
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import Field, ValidationError
 
 from peerfuse._files import write_whole
-from peerfuse._types import Frozen
+from peerfuse._types import Array, Frozen
 from peerfuse.errors import InputError
 from peerfuse.fusion.rules.base import Weighting
 from peerfuse.fusion.rules.table import RuleName
 
 MAX_FILE_BYTES = 4 << 20
+PROBABILITY_FLOOR = 1e-5  # so that a class that was ruled out can be given a chance
+MAX_POWER, MAX_SHIFT = 30.0, 30.0
+
+
+class Tempering(Frozen):
+    """A class's probability p becomes one in proportion to exp(shift) · p^power. For two, that is Platt scaling."""
+
+    power: float = Field(gt=0, le=MAX_POWER)
+    shifts: dict[str, Annotated[float, Field(ge=-MAX_SHIFT, le=MAX_SHIFT)]]  # by class; 0 for any other
+
+    def apply(self, proba: Array, classes: tuple[str, ...]) -> Array:
+        shifts = np.array([self.shifts.get(name, 0.0) for name in classes])
+        odds = np.exp(shifts) * (proba + PROBABILITY_FLOOR) ** self.power
+        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
 
 class Calibration(Frozen):
+    """What `calibrate` learned. Give it, or the file that `save` writes, as the `calibration` of `predict`.
+
+    Attributes:
+        rule: The rule that was chosen.
+        weighting: The `weights` of the sites, and the `exponent` of the distance.
+        tempering: How probabilities are corrected, if that helped.
+        missing: The sites that had no part in it, and why.
+    """
+
     format: Literal["peerfuse calibration"] = "peerfuse calibration"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     task: Literal["regression", "classification"]
     rule: RuleName
     weighting: Weighting
     fingerprints: dict[str, str]
-    scores: Annotated[tuple[float, ...], Field(min_length=1)]  # |error| / std, or 1 − p(true class), in order
+    scores: tuple[float, ...] = Field(min_length=1, repr=False)  # |error| / std, or 1 − p(true class), in order
+    class_scores: dict[str, tuple[float, ...]] | None = Field(default=None, repr=False)  # the same, by true class
+    tempering: Tempering | None = None
+    holdouts: tuple[str, ...] = ()  # the sites whose holdouts it was learned from, if not from the asker's rows
+    missing: dict[str, str] = Field(default_factory=dict)
 
     def threshold(self, coverage: float) -> float:
         """The score that a new row stays within with probability `coverage`, if it is like the labelled ones."""
-        rank = math.ceil((len(self.scores) + 1) * coverage - 1e-9)
+        rank = conformal_rank(len(self.scores), coverage)
         if rank > len(self.scores):
             most = len(self.scores) / (len(self.scores) + 1)
             raise InputError(f"the calibration has rows for a coverage of {most:.3f} at most; calibrate on more")
         return self.scores[rank - 1]
 
-    def save(self, path: Path) -> None:
+    def save(self, path: str | Path) -> None:
+        """Write it as JSON."""
         write_whole(path, self.model_dump_json(indent=1).encode() + b"\n")
 
     @classmethod
@@ -46,3 +79,8 @@ class Calibration(Frozen):
             newer = any(entry["loc"] == ("version",) for entry in error.errors())
             problem = "is for a newer peerfuse; upgrade, or" if newer else "is damaged or not a calibration;"
             raise InputError(f"{path} {problem} run `peerfuse calibrate` again") from None
+
+
+def conformal_rank(count: int, coverage: float) -> int:
+    """Which of `count` scores, from the least, is the threshold. It is past the last if they are too few."""
+    return max(1, math.ceil((count + 1) * coverage - 1e-9))
