@@ -1,17 +1,20 @@
-"""The first argument of `predict` and `evaluate`: a swarm file, or a model file."""
+"""What `predict` and `evaluate` share: their first argument, a swarm file or a model file, and a threshold."""
 
 import zipfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from peerfuse.errors import InputError
 
-if TYPE_CHECKING:
-    pass
-
 Source = Annotated[Path, typer.Argument(metavar="SWARM_OR_MODEL", help="A swarm file, or a model file.")]
+Threshold = Annotated[
+    float | None, typer.Option(metavar="P", help="Predict the positive class from this probability up.")
+]
+Positive = Annotated[
+    str | None, typer.Option(metavar="LABEL", help="The class that means yes. Among 0 and 1, it is 1.")
+]
 TABLE_HELP = "CSV, TSV, Parquet or xlsx; - reads standard input."
 
 
