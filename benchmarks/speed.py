@@ -23,7 +23,9 @@ from floor import floor
 import peerfuse
 from peerfuse.agents.protocol.link import HEADER, LAST_CHUNK
 from peerfuse.agents.protocol.messages import Term, decode
-from peerfuse.agents.simulation.trial import check_answer, line_swarm
+from peerfuse.agents.simulation.asking_errands import predicting
+from peerfuse.agents.simulation.sites import line_swarm
+from peerfuse.agents.simulation.trial import check_answer
 from peerfuse.fusion.predict.options import PredictOptions
 from peerfuse.fusion.predict.predict import PREDICT
 from peerfuse.tables.rows import Rows
@@ -161,7 +163,7 @@ def simulated(_):
         sim.on_frame = lambda _, __, frame, frames=frames: frames.append(frame)
         answer = sim.ask(PREDICT, job)
         sim.run(0.5)
-        assert len(check_answer(answer, x, sim.roster)) == count
+        assert len(check_answer(predicting(x, "poe"), answer, sim.roster)[0]) == count
         sent = sum(isinstance(decode(f[HEADER.size :]), Term) for f in frames if HEADER.unpack_from(f)[2] == LAST_CHUNK)
         tree = Tree(answer.report.root, answer.report.edges)
         report(f"{count:,} simulated agents: one sum", sent, f"messages, on a tree of diameter {tree.diameter}")

@@ -24,6 +24,12 @@ Machine = Node | Asker
 Event = Callable[[], None]
 
 
+@dataclass
+class Submitted:
+    asker: str
+    answer: Answer | None = None
+
+
 class Simulator:
     """Connections keep frames in order, as TCP does. All other trouble is played by the agents, as in real swarms."""
 
@@ -39,6 +45,7 @@ class Simulator:
         self.steps = 0
         self._events: list[tuple[float, int, Event]] = []
         self._order, self._jobs = itertools.count(), itertools.count(1)
+        self._submitted: dict[str, Submitted] = {}
         self._wake_at: dict[str, float] = {}
         self._arrives_at: dict[tuple[str, str], float] = {}
         self._dialled: dict[tuple[str, str], None] = {}  # the connections, by who opened them and to whom
@@ -85,18 +92,19 @@ class Simulator:
 
     def submit(
         self, asker: str, question: Question[Any, Any], options: Frozen, via: str | None = None, **how: Any
-    ) -> Asker:
+    ) -> Submitted:
         """`how` holds further fields of the Ask."""
         machine = self.askers.setdefault(f"{asker}#0", Asker(self.roster, 1))
         machine.ask(Ask(next(self._jobs), question.name, parcel(options), self.roster.deadline, **how), self.now, via)
+        submitted = self._submitted[f"{asker}#0"] = Submitted(asker)
         self.settle(f"{asker}#0")
-        return machine
+        return submitted
 
     def ask(self, question: Question[Any, Any], options: Frozen, via: str | None = None, **how: Any) -> Answer:
-        machine = self.submit("asker", question, options, via, **how)
-        self.run(self.roster.deadline + 2, lambda: machine.answer)
-        assert machine.answer is not None, "the job hung"
-        return machine.answer
+        submitted = self.submit("asker", question, options, via, **how)
+        self.run(self.roster.deadline + 2, lambda: submitted.answer)
+        assert submitted.answer is not None, "the job hung"
+        return submitted.answer
 
     def settle(self, name: str) -> None:
         """What a driver does after an event: tick, and carry out the effects."""
@@ -105,6 +113,8 @@ class Simulator:
             return
         process = _Process(self, name, machine)
         machine.tick(self.now).carry_out(process, process)
+        if isinstance(machine, Asker):
+            self._submitted[name].answer = machine.answer
         due = machine.due
         if machine is self._machine(name) and due < self._wake_at.get(name, math.inf):
             self._wake_at[name] = due

@@ -1,6 +1,7 @@
 """peerfuse simulate"""
 
 import logging
+from collections import Counter
 from typing import Annotated
 
 import typer
@@ -21,7 +22,7 @@ def simulate(
     from peerfuse.agents.simulation.trial import Trial
 
     logging.getLogger("peerfuse").disabled = True
-    totals = {"runs": runs, "steps": 0, "right_answers": 0, "refusals": 0}
+    steps, refusals, answers = 0, 0, Counter[str]()
     with progress_bar("simulating") as progress:
         for done in range(runs):
             trial = Trial(seed + done, agents)
@@ -30,17 +31,16 @@ def simulate(
             finally:
                 if runs == 1 and not as_json:
                     print("\n".join(trial.story))
-            for name, count in (
-                ("steps", trial.sim.steps),
-                ("right_answers", trial.answers),
-                ("refusals", trial.refusals),
-            ):
-                totals[name] += count
+            steps += trial.sim.steps
+            refusals += trial.refusals
+            answers += trial.answers
             progress(done + 1, runs)
+
     if as_json:
-        print_json(totals)
+        totals = {"runs": runs, "steps": steps, "right_answers": answers.total(), "refusals": refusals}
+        print_json(totals | {"by_job": dict(answers)})
     else:
         print(
-            "{runs:,} runs, {steps:,} steps: {right_answers:,} right answers, {refusals:,} refusals, "
-            "none wrong, no hang".format(**totals)
+            f"{runs:,} runs, {steps:,} steps: {answers.total():,} right answers to {len(answers)} kinds of job, "
+            f"{refusals:,} refusals that the faults justify, none wrong, no hang"
         )

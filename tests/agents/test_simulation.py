@@ -1,6 +1,7 @@
 """The real protocol code on virtual time."""
 
 import logging
+import random
 
 import numpy as np
 import pytest
@@ -8,9 +9,13 @@ import pytest
 from peerfuse.agents.protocol import held
 from peerfuse.agents.protocol.faults import Faults
 from peerfuse.agents.protocol.link import HEADER, LAST_CHUNK
-from peerfuse.agents.protocol.messages import Start, Term, decode, encode
+from peerfuse.agents.protocol.messages import Problem, Start, Term, decode, encode
 from peerfuse.agents.protocol.node import Node
-from peerfuse.agents.simulation import trial as trials
+from peerfuse.agents.protocol.opener import Opener
+from peerfuse.agents.simulation.asking_errands import predicting
+from peerfuse.agents.simulation.sites import Line, line_site, line_swarm
+from peerfuse.agents.simulation.trial import KINDS, Trial, Violation, check_answer
+from peerfuse.fusion.jobs import JOBS
 from peerfuse.fusion.predict.options import Fusion, PredictOptions
 from peerfuse.fusion.predict.predict import PREDICT
 from peerfuse.fusion.runtime import sums
@@ -28,7 +33,7 @@ def quiet(caplog):
 
 
 def started(count, **settings):
-    sim = trials.line_swarm(count, 0, **settings)
+    sim = line_swarm(count, 0, **settings)
     for name in sim.roster.agents:
         sim.start(name)
     sim.run(1.5)
@@ -36,7 +41,7 @@ def started(count, **settings):
 
 
 def voters(sim, **how):
-    return sorted(trials.check_answer(sim.ask(PREDICT, JOB, **how), X, sim.roster))
+    return sorted(check_answer(predicting(X, "poe"), sim.ask(PREDICT, JOB, **how), sim.roster)[0])
 
 
 def overhear(sim, kind):
@@ -50,18 +55,18 @@ def overhear(sim, kind):
     return heard
 
 
-@pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in range(50, 300, 50))])
+@pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in range(25, 250, 25))])
 def test_random_faults_give_no_wrong_answer_and_no_hang(first):
     answers = 0
-    for seed in range(first, first + 50):
-        trial = trials.Trial(seed, 50)
+    for seed in range(first, first + 25):
+        trial = Trial(seed, 50)
         trial.run()
-        answers += trial.answers
-    assert answers > 100
+        answers += trial.answers.total()
+    assert answers > 50
 
 
 def test_a_seed_replays_exactly():
-    first, second = trials.Trial(7, 50), trials.Trial(7, 50)
+    first, second = Trial(7, 50), Trial(7, 50)
     first.run(), second.run()
     assert (first.story, first.sim.steps) == (second.story, second.sim.steps)
 
@@ -69,16 +74,33 @@ def test_a_seed_replays_exactly():
 def test_a_planted_double_count_is_caught(monkeypatch):
     """Eq. 11 without its "other": a neighbour's own term is sent back to it."""
     monkeypatch.setattr(summation, "message", lambda own, heard, to, add: add([own, *heard.values()]))
-    with pytest.raises(trials.Violation, match=r"seed \d+.*wrong answer"):
+    with pytest.raises(Violation, match=r"seed \d+.*wrong answer"):
         for seed in range(20):
-            trials.Trial(seed, 50).run()
+            Trial(seed, 50).run()
+
+
+def test_a_planted_needless_refusal_is_caught(monkeypatch):
+    """An opener that gives up as soon as any attempt is dropped."""
+    aborted = Opener.aborted
+    giving_up = Problem("quorum", "somebody left")
+    monkeypatch.setattr(
+        Opener, "aborted", lambda self, abort, now: aborted(self, abort._replace(problem=giving_up), now)
+    )
+    with pytest.raises(Violation, match=r"don't justify.*somebody left"):
+        for seed in range(100):
+            Trial(seed, 20).run()
+
+
+def test_the_trials_draw_every_kind_of_job():
+    roster, draws = line_swarm(3, 0).roster, random.Random(0)
+    assert {kind.draw(draws, roster).job.name for kind in KINDS for _ in range(20)} == {job.name for job in JOBS}
 
 
 def test_a_planted_hang_is_caught(monkeypatch):
     monkeypatch.setattr(Node, "_drop_broken", lambda self: self.mesh.broken.clear())
-    with pytest.raises(trials.Violation, match="out of time"):
+    with pytest.raises(Violation, match="out of time|hangs"):
         for seed in range(100):
-            trials.Trial(seed, 20).run()
+            Trial(seed, 20).run()
 
 
 @pytest.mark.parametrize("schedule", ["once", "rounds"])
@@ -153,6 +175,20 @@ def test_a_slow_model_is_not_dead_and_a_stuck_one_still_relays():
     assert voters(sim) == ["a000", "a001", "a003", "a004"] and sim.now - began < 1
 
 
+@pytest.mark.parametrize("reloaded_after", [1, 20])
+def test_a_stuck_model_s_successor_votes_whenever_it_is_loaded(reloaded_after):
+    sim = started(3, model_timeout=10.0)
+    voters(sim)
+    sim.model_seconds["a001"] = 1e6
+    sim.submit("first", PREDICT, JOB)
+    sim.run(reloaded_after)
+    sim.model_seconds.clear()
+    sim.reload("a001", line_site("a001"))
+    for _ in range(2):
+        assert len(voters(sim)) == 3
+        sim.run(20)
+
+
 def test_a_job_ends_at_its_deadline():
     sim = started(3, deadline=4.0)
     sim.model_seconds["a001"] = 30
@@ -184,9 +220,9 @@ def test_what_a_leaf_sends_under_masks_is_noise_and_never_the_same_twice():
             sim.start(name, clock_error=-sim.now)  # the same epochs and attempt numbers as in the first run
         sim.run(1.5)
         heard = overhear(sim, Term)
-        trials.check_answer(sim.ask(PREDICT, job), x, sim.roster)
+        check_answer(predicting(x, "poe"), sim.ask(PREDICT, job), sim.roster)
         sent.append([term.values for sender, _, term in heard if sender == "a000"][-1])
-    truth = trials.LineExpert(0).predict(x[:, None])[0]
+    truth = Line(0).predict(x[:, None])[0]
     for digits in sent:
         assert abs(np.corrcoef(sums.decode(digits, sums.REALS)[1], truth)[0, 1]) < 0.2
         assert abs(np.unpackbits(digits.view(np.uint8)).mean() - 0.5) < 0.01

@@ -1,0 +1,102 @@
+"""Sites whose every answer is known in closed form, and simulators of them."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal
+
+import numpy as np
+import zmq
+from zmq.utils import z85
+
+from peerfuse._types import Array
+from peerfuse.agents.config.keys import KeyPair
+from peerfuse.agents.config.roster import Peer, Roster
+from peerfuse.agents.simulation.simulator import Simulator
+from peerfuse.experts.site import LoadedSite, Site, load_site
+
+Holding = Literal["model", "model and rows", "rows to train on"]
+LEARNING_RATE = 0.01
+
+
+@dataclass(frozen=True)
+class Line:
+    """Each site has its own line and spread, so that leaving one out or counting it twice always shows."""
+
+    number: int
+    version: int = 0  # rises with each reload
+    n_features_in_ = 1
+
+    @property
+    def slope(self) -> float:
+        return 1 + self.number
+
+    @property
+    def intercept(self) -> float:
+        return float(self.number**1.5 + self.version / 7)
+
+    @property
+    def refused_x(self) -> float:
+        """The one row that it has no answer for."""
+        return 1 + self.number
+
+    def predict(self, rows: Any, return_std: bool = False) -> tuple[Array, Array]:
+        x = np.asarray(rows)[:, 0]
+        mean = np.where(x == self.refused_x, np.nan, self.slope * x + self.intercept)
+        return mean, np.full(len(x), 1 + (self.number * 0.618) % 1)
+
+    def to_onnx(self) -> bytes:
+        import onnx.parser
+
+        graph = f"""<ir_version: 8, opset_import: ["": 17]>
+            line (float[N, 1] x) => (float[N, 1] y) <float a = {{{self.slope}}}, float b = {{{self.intercept}}}>
+            {{ ax = Mul(x, a)  y = Add(ax, b) }}"""
+        return bytes(onnx.parser.parse_model(graph).SerializeToString())
+
+
+def number_of(name: str) -> int:
+    return int(name[1:])
+
+
+def labelled_rows(number: int, holdout: bool = False) -> tuple[Array, Array]:
+    """Near enough to the site's line that it has no cause to doubt it, and of a like size at every site."""
+    draws = np.random.default_rng([number, holdout])
+    x = draws.uniform(-5, -1, (12, 1))
+    return x, Line(number).predict(x)[0] + draws.uniform(-1, 1, len(x))
+
+
+def training_row(number: int) -> tuple[float, float]:
+    """A site that trains has this one row, twice, so that their order can't matter."""
+    return 1 + number / 50, 2 + number / 10
+
+
+@cache
+def line_site(name: str, holding: Holding = "model", version: int = 0) -> LoadedSite:
+    number = number_of(name)
+    if holding == "model":
+        return load_site(name, Site(Line(number, version)))
+    if holding == "model and rows":
+        train, holdout = labelled_rows(number), labelled_rows(number, holdout=True)
+        return load_site(name, Site(Line(number, version), train_data=train, holdout_data=holdout))
+
+    from sklearn.linear_model import SGDRegressor
+
+    x, y = training_row(number)
+    rows = np.full((2, 1), x), np.full(2, y)
+    model = SGDRegressor(penalty=None, learning_rate="constant", eta0=LEARNING_RATE)
+    return load_site(name, Site(model, train_data=rows, holdout_data=rows))
+
+
+def line_swarm(count: int, seed: int, holding: Holding = "model", **settings: Any) -> Simulator:
+    """None of its agents is started. `settings` are the roster's."""
+    keys = {name: _keys(name) for name in (f"a{number:03}" for number in range(count))}
+    settings.setdefault("quorum", count // 2 + 1)
+    roster = Roster({name: Peer("simulated:1", own.public) for name, own in keys.items()}, **settings)
+    sites = {name: line_site(name, holding) for name in keys}
+    return Simulator(roster, sites, {name: own.secret for name, own in keys.items()}, seed)
+
+
+@cache
+def _keys(name: str) -> KeyPair:
+    secret = z85.encode(hashlib.sha256(name.encode()).digest())
+    return KeyPair(zmq.curve_public(secret).decode(), secret.decode())
