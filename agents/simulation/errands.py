@@ -22,7 +22,7 @@ class Scene(NamedTuple):
 
 class Verdict(NamedTuple):
     right: bool
-    absent: Mapping[str, str] = {}  # noqa: RUF012  # the members that took no part, and why
+    absent: Mapping[str, str] = {}  # the members that took no part, and why
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ too. An integer too wide for one word is several 32-bit digits. Words lie along 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -26,10 +28,6 @@ class Holds:
     kind: Literal["counts", "bounded", "reals"]
     largest: float
     fraction_bits: int
-
-    def bits(self, members: int) -> int:
-        """For the total, with its sign."""
-        return math.ceil(math.log2(members * self.largest) + self.fraction_bits) + 2
 
 
 def counts(largest: int) -> Holds:
@@ -60,7 +58,7 @@ def encode(values: Array, holds: Holds, members: int, masked: bool) -> Array:
     if holds.kind == "counts" and (values % 1).any():
         raise ValueError("a sum of counts was given a fraction")
 
-    bits = holds.bits(members)
+    bits = _bits(holds, members)
     if bits > 64:
         return carry(_digits(values, holds.fraction_bits, math.ceil(bits / DIGIT_BITS)))
     word = np.min_scalar_type(2**bits - 1)
@@ -104,6 +102,13 @@ def carry(digits: Array) -> Array:
     for place in range(1, len(digits)):
         digits[place] += digits[place - 1] >> DIGIT_BITS
     return digits.astype(np.uint32)
+
+
+@lru_cache(maxsize=256)
+def _bits(holds: Holds, members: int) -> int:
+    """For the total, with its sign."""
+    units = math.ceil(Fraction(holds.largest) * Fraction(2) ** holds.fraction_bits)
+    return (members * units).bit_length() + 1
 
 
 def _digits(values: Array, fraction_bits: int, count: int) -> Array:

@@ -98,7 +98,7 @@ def test_the_trials_draw_every_kind_of_job():
 
 def test_a_planted_hang_is_caught(monkeypatch):
     monkeypatch.setattr(Node, "_drop_broken", lambda self: self.mesh.broken.clear())
-    with pytest.raises(Violation, match="out of time|hangs"):
+    with pytest.raises(Violation, match=r"out of time|hangs"):
         for seed in range(100):
             Trial(seed, 20).run()
 

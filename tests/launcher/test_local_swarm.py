@@ -7,13 +7,16 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import cloudpickle
+import joblib
 import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import Gaussian, OnlyDensity, alive, gaussians, product, some_rows, wait_for, with_test_modules
+from sklearn.linear_model import SGDRegressor
 
-from peerfuse import InputError, LocalSwarm, NoQuorum, PeerfuseError, Site
+from peerfuse import InputError, LocalSwarm, NoQuorum, OutOfTime, PeerfuseError, Site
 
 MODELS, X = gaussians(10), some_rows()
 
@@ -218,3 +221,27 @@ def test_no_agent_outlives_a_script_that_has_no_main_guard(number, tmp_path):
         assert len(pids) == 3 and all(map(alive, pids))
         script.send_signal(number)
     wait_for(lambda: not any(map(alive, pids)))
+
+
+def test_members_that_do_not_all_arrive_are_named(monkeypatch):
+    monkeypatch.setattr("peerfuse.launcher.local.swarm.JOIN_SECONDS", 0.2)
+    monkeypatch.setattr(LocalSwarm, "status", lambda self, via: {"up": ["s00"]})
+    with pytest.raises(OutOfTime, match="s01 started, but did not join"):
+        LocalSwarm(gaussians(2))
+
+
+def test_odd_error_text_costs_one_vote_and_a_refitted_site_is_seen(tmp_path):
+    class Failing(Gaussian):
+        def predict(self, rows, return_std=False):
+            raise OSError("can't open " + os.fsdecode(b"caf\xe9.bin"))
+
+    joblib.dump(SGDRegressor(), tmp_path / "m.joblib")
+    with LocalSwarm({"s00": tmp_path / "m.joblib", "odd": tmp_path / "m.joblib"}, quorum=1, rule="poe") as swarm:
+        with pytest.raises(InputError, match="not been fitted"):
+            swarm.predict(X)
+        for name, model in {"s00": MODELS["s00"], "odd": Failing(0)}.items():
+            (tmp_path / "m.joblib").write_bytes(cloudpickle.dumps(model))
+            swarm.restart(name)
+        for via in swarm.pids:
+            check(result := swarm.predict(X, via=via), ["odd"])
+            assert "can't open caf" in result.missing["odd"]
