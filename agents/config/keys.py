@@ -46,11 +46,15 @@ class KeyPair(NamedTuple):
     def write(self, path: Path) -> None:
         """Readable by its owner alone, from the first byte. An existing key is never overwritten."""
         text = tomli_w.dumps({"version": KEY_FILE_VERSION, "public_key": self.public, "secret_key": self.secret})
+        created = False
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+                created = True
                 file.write(text)
         except OSError as error:
+            if created:  # an empty key would stand in the way of the next try
+                path.unlink()
             raise InputError(f"can't write the key file {path}: {error.strerror}; choose another name") from None
 
 
