@@ -1,12 +1,11 @@
 """`Swarm.predict`"""
 
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
 from peerfuse.client.batches import ask_in_batches
-from peerfuse.client.calibrated import calibration_to_use, warn_if_outdated
+from peerfuse.client.calibrated import GivenCalibration, tuning_for
 from peerfuse.client.connection import ANY_ROUTE, Reply, Route
 from peerfuse.client.result import Result
 from peerfuse.client.session import Asked, HasSession, Session, check_choice
@@ -27,7 +26,9 @@ class Predicting(HasSession):
         rule: str | None = None,
         *,
         coverage: float = 0.9,
-        calibration: str | Path | None = None,
+        calibration: GivenCalibration = None,
+        threshold: float | None = None,
+        positive: object = None,
         via: str | None = None,
         solver: str = "auto",
         schedule: str | None = None,
@@ -41,7 +42,9 @@ class Predicting(HasSession):
             rows: A DataFrame or an array. Only the columns that some model takes are sent.
             rule: How votes are fused. By default, the swarm file's.
             coverage: The share of true values that intervals, or label sets, should hold.
-            calibration: A file from `calibrate`. By default, the swarm file's.
+            calibration: What `calibrate` gave, or its file. By default, the swarm file's.
+            threshold: Predict `positive` from this probability up. By default, the likeliest class is predicted.
+            positive: The class that `threshold` is for. Among 0 and 1, or False and True, it may be left out.
             via: The agent to ask first.
             solver: "auto", or "cigar" for the paper's gradient ascent.
             schedule: "once", or "rounds" for Eq. 11 as printed, which is the default for "cigar".
@@ -67,22 +70,18 @@ class Predicting(HasSession):
             raise InputError(f"the seed can't be negative; got {seed}")
 
         session = self.session
-        learned = calibration_to_use(session, calibration, rule, via)
-        threshold = learned.threshold(coverage) if learned else None
+        tuning = tuning_for(session, rule, coverage, calibration, threshold, positive, via)
         replies = fuse(
             session,
             Asked.of(rows),
-            learned.rule if learned else rule or session.roster.rule,
+            tuning.rule,
             coverage,
             Cigar(iterations=iterations, seed=seed) if solver == "cigar" else None,
-            learned.weighting if learned else None,
+            tuning.weighting,
             Route(via, schedule=cast(Schedule, schedule)),
             progress,
         )
-        result = Result(replies, session.roster.masked, threshold)
-        if learned:
-            warn_if_outdated(learned, session.lineup(), result.contributors)
-        return result
+        return tuning.result(session, replies)
 
 
 def check_coverage(coverage: object) -> None:

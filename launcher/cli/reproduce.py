@@ -40,7 +40,7 @@ def reproduce(
         raise InputError(f"{output} is a file; -o takes a folder")
     import pandas as pd
 
-    from peerfuse.launcher.report.figures import figure_bytes
+    from peerfuse.client.report.figures import figure_bytes
     from peerfuse.launcher.reproduce import hoang, verma
 
     if paper == "hoang":

@@ -12,6 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from peerfuse._types import Array
+from peerfuse.client.report.figures import new_figure
 from peerfuse.experiments.data import images
 from peerfuse.experiments.verma.images import BATCH, Images
 from peerfuse.experiments.verma.times import training_times
@@ -20,7 +21,6 @@ from peerfuse.fusion.formats.model_file import Stored
 from peerfuse.fusion.train.stages import Checkpoint
 from peerfuse.launcher.console import say
 from peerfuse.launcher.local.swarm import LocalSwarm
-from peerfuse.launcher.report.figures import new_figure
 
 Outputs = Iterator[tuple[str, pd.DataFrame | Figure]]
 PATIENT: dict[str, Any] = {
