@@ -21,7 +21,7 @@ from peerfuse.fusion.runtime.packing import open_parcel
 from peerfuse.fusion.runtime.seat import voters_needed
 
 KINDS = [*asking_errands.KINDS, *learning_errands.KINDS]
-HOLDINGS: list[Holding] = ["model"] * 5 + ["model and rows"] * 3 + ["rows to train on"]
+HOLDINGS: dict[Holding, int] = {"model": 5, "model and rows": 3, "rows to train on": 1}  # how often each is drawn
 MOST_WITH_ROWS = 20  # agents: a survey of rows is slow
 PEER_TIMEOUT, MODEL_TIMEOUT, DEADLINE = 1.0, 0.8, 8.0
 START_SECONDS, STORM_SECONDS = 0.2, 2.0
@@ -64,7 +64,7 @@ class Trial:
     def __init__(self, seed: int, max_agents: int) -> None:
         self._seed = seed
         draws = self._draws = random.Random(seed)
-        self._holding = draws.choice(HOLDINGS)
+        (self._holding,) = draws.choices(list(HOLDINGS), list(HOLDINGS.values()))
         most = max_agents if self._holding == "model" else min(max_agents, MOST_WITH_ROWS)
         count = max(1, round(most ** draws.random()))
         random_graph = {"kind": "random", "degree": draws.randint(2, 6), "seed": seed}

@@ -33,7 +33,7 @@ class Troubles:
     def end(self, now: float, kind: Kind | None = None, site: str | None = None) -> None:
         """All troubles, or those of one kind at one site."""
         for trouble in self._troubles:
-            if kind is None or (trouble.kind, trouble.where) == (kind, {site}):
+            if kind is None or (trouble.kind == kind and site in trouble.where):
                 trouble.ended = min(trouble.ended, now)
 
     def excuse_time_out(self, since: float) -> bool:
