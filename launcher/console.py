@@ -60,22 +60,23 @@ def tree_lines(root: str, edges: Iterable[Sequence[str]]) -> list[str]:
 
 
 @contextlib.contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None]]:
+    """Gives a function to call with the work done, and the work in all if that is known."""
     from rich.console import Console
     from rich.progress import Progress
 
     bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-    task, next_at = bar.add_task(label), time.monotonic() + QUIET_SECONDS
+    task, next_at = bar.add_task(label, total=None), time.monotonic() + QUIET_SECONDS
 
-    def update(done: int, total: int) -> None:
+    def update(done: int, total: int | None) -> None:
         nonlocal next_at
         bar.update(task, completed=done, total=total)
-        if time.monotonic() < next_at or done >= total:
+        if time.monotonic() < next_at or done == total:
             return
         if sys.stderr.isatty():
             bar.start()
         else:
-            say(f"{label}: {done:,} of {total:,}")
+            say(f"{label}: {done:,} so far" if total is None else f"{label}: {done:,} of {total:,}")
             next_at = time.monotonic() + PLAIN_EVERY
 
     try:

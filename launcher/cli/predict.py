@@ -1,7 +1,8 @@
 """peerfuse predict"""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -18,20 +19,29 @@ from peerfuse.launcher.cli.common import (
     say_missing,
     warm_up,
 )
-from peerfuse.launcher.cli.source import TABLE_HELP, Source, is_model, refuse_for_model
+from peerfuse.launcher.cli.source import TABLE_HELP, Positive, Source, Threshold, is_model, refuse_for_model
 from peerfuse.launcher.console import print_json, progress_bar, say
 
 if TYPE_CHECKING:
-    from peerfuse.client.result import Result
+    import pandas as pd
+
+    from peerfuse.launcher.streaming import Tally
+    from peerfuse.tables.reading import Table
+
+NOT_WRITTEN = (".xls", ".ods", ".feather", ".npz", ".html", ".gz", ".zip")
 
 
 def predict(
     source: Source,
     rows: Annotated[Path, typer.Argument(help=f"The rows to predict: {TABLE_HELP}")],
-    output: Annotated[Path | None, typer.Option("--output", "-o", help=".csv, .tsv, .parquet or .xlsx.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help=".csv, .tsv, .parquet, .xlsx, .json or .jsonl.")
+    ] = None,
     rule: RuleName = None,
     coverage: Coverage = 0.9,
     calibration: CalibrationPath = None,
+    threshold: Threshold = None,
+    positive: Positive = None,
     keep: Annotated[list[str] | None, typer.Option(metavar="COL", help="Copy this column to the output.")] = None,
     via: Via = None,
     solver: Annotated[str, typer.Option(help="auto, or cigar for the paper's gradient ascent.")] = "auto",
@@ -44,11 +54,8 @@ def predict(
 ) -> None:
     """Write one fused prediction for each row."""
     warm_up(source)
-    from dataclasses import replace
-
-    import pandas as pd
-
-    from peerfuse.tables.reading import read_table
+    from peerfuse.client.result import with_threshold
+    from peerfuse.launcher.streaming import Tally, predict_file, read_parts, trace_frame
     from peerfuse.tables.writing import write_table
 
     if as_json and output is None:
@@ -58,68 +65,74 @@ def predict(
     if trace and solver != "cigar":
         raise InputError("--trace needs --solver cigar")
     for path in filter(None, (output, trace)):
-        check_writable(path)
-        if path.suffix.lower() in (".json", ".jsonl", ".xls", ".ods", ".feather", ".npz", ".html", ".gz", ".zip"):
-            raise InputError(f"can't write {path}: the formats are .csv, .tsv, .parquet and .xlsx")
-        if path.resolve() in (rows.resolve(), source.resolve()):
-            raise InputError(f"{path} is one of the inputs; write to another file")
-    table = read_table(rows)
-    kept = list(dict.fromkeys(table.column(name) for name in keep or ()))
+        _check_output(path, inputs=(rows, source))
+    parts = read_parts(rows, keep or [])
+
     if is_model(source):
-        from peerfuse.client.estimator import load
+        from peerfuse.client.estimator import load  # scikit-learn is slow to import
 
         refuse_for_model(rule=rule, calibration=calibration, via=via, schedule=schedule, solver=solver != "auto")
         model = load(source)
-        asked = table if model.stored.info.named else replace(table, frame=table.frame.drop(columns=kept))
-        frame, summary = model.to_frame(asked, coverage), dict[str, object](contributors=model.contributors)
+
+        def answer(part: "Table") -> "pd.DataFrame":
+            if not model.stored.info.named:
+                part = replace(part, frame=part.frame.drop(columns=list(part.spare)))
+            return with_threshold(model.to_frame(part, coverage), threshold, positive)
+
+        written = predict_file(parts, output, answer)
+        summary: dict[str, object] = {"contributors": model.contributors}
     else:
+        tally = Tally(keeps_traces=bool(trace))
         with open_swarm(source, key) as swarm, progress_bar("predicting") as progress:
-            how: dict[str, Any] = {
-                "via": via,
-                "solver": solver,
-                "schedule": schedule,
-                "iterations": iterations,
-                "seed": seed,
-            }
-            asked = replace(table, spare=tuple(kept))
-            result = swarm.predict(asked, rule, coverage=coverage, calibration=calibration, progress=progress, **how)
-        frame, summary = result.to_frame(), _summarise(result)
-        if trace and result.trace:
-            index = pd.MultiIndex.from_product(
-                [range(result.iterations + 1), range(len(result))], names=["iteration", "row"]
-            )
-            write_table(
-                pd.DataFrame({name: own.ravel() for name, own in result.trace.items()}, index).reset_index(), trace
-            )
-    copied = table.cells[kept].rename(columns=lambda name: f"input_{name}" if name in frame else name)
-    write_table(pd.concat([copied, frame], axis=1), output)
-    if unanswered := list(frame["status"][frame["status"] != "ok"]):
-        say(f"warning: {len(unanswered):,} of {len(frame):,} rows have no prediction; the first says: {unanswered[0]}")
+
+            def ask(part: "Table") -> "pd.DataFrame":
+                result = swarm.predict(
+                    part,
+                    tally.rule or rule,  # `auto` must not change its mind between parts
+                    coverage=coverage,
+                    calibration=calibration,
+                    threshold=threshold,
+                    positive=positive,
+                    via=via,
+                    solver=solver,
+                    schedule=schedule,
+                    iterations=iterations,
+                    seed=seed,
+                    progress=lambda done, _: progress(tally.rows + done, None),
+                )
+                tally.add(result)
+                return result.to_frame()
+
+            written = predict_file(parts, output, ask)
+        summary = tally.summary()
+        _say_how_it_went(tally)
+        if trace:
+            write_table(trace_frame(tally.traces), trace)
+
+    if written.unanswered:
+        say(
+            f"warning: {written.unanswered:,} of {written.rows:,} rows have no prediction; "
+            f"the first says: {written.first_reason}"
+        )
     if as_json:
-        print_json(summary | {"rows": len(frame), "unanswered": len(unanswered)})
+        print_json(summary | {"rows": written.rows, "unanswered": written.unanswered})
 
 
-def _summarise(result: "Result") -> dict[str, object]:
-    say_missing(result.missing)
-    for name, why in result.partial.items():
+def _check_output(path: Path, inputs: tuple[Path, ...]) -> None:
+    check_writable(path)
+    if path.suffix.lower() in NOT_WRITTEN:
+        raise InputError(f"can't write {path}: the formats are .csv, .tsv, .parquet, .xlsx, .json and .jsonl")
+    if path.resolve() in [given.resolve() for given in inputs]:
+        raise InputError(f"{path} is one of the inputs; write to another file")
+
+
+def _say_how_it_went(tally: "Tally") -> None:
+    say_missing(tally.missing)
+    for name, why in tally.partial.items():
         say(f"warning: site {name} voted on some rows only: {why}")
-    if result.outliers:
-        say(f"warning: the robust rule overruled {', '.join(result.outliers)} on most rows")
+    if tally.outliers:
+        say(f"warning: the robust rule overruled {', '.join(tally.outliers)} on most rows")
     say(
-        f"{len(result):,} rows, rule {result.rule}, {len(result.contributors)} sites; "
-        f"tree of diameter {result.diameter}, "
-        f"{result.messages:,} messages, {result.bytes:,} bytes, {result.queries:,} queries"
+        f"{tally.rows:,} rows, rule {tally.rule}, {len(tally.contributors)} sites; tree of diameter {tally.diameter}, "
+        f"{tally.messages:,} messages, {tally.bytes:,} bytes, {tally.queries:,} queries"
     )
-    names = (
-        "rule",
-        "contributors",
-        "missing",
-        "partial",
-        "outliers",
-        "diameter",
-        "iterations",
-        "messages",
-        "bytes",
-        "queries",
-    )
-    return {name: getattr(result, name) for name in names} | {"tree": list(result.tree.edges)}
