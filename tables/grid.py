@@ -6,7 +6,7 @@ import itertools
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import IO
 
 import numpy as np
@@ -24,7 +24,7 @@ CHUNK_CELLS = 1 << 18
 TOTALS = {"total", "totals", "grand total"}
 
 
-def workbook_grid(file: IO[bytes], source: str) -> Iterator[pd.DataFrame]:
+def workbook_grid(file: IO[bytes], source: str) -> Generator[pd.DataFrame, None, None]:
     if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > MAX_BYTES:
         raise InputError(f"{source} unpacks to over the limit of {MAX_BYTES >> 30} GiB; split it")
     sheets = pd.read_excel(file, sheet_name=None, header=None, dtype=object, na_filter=False)
@@ -36,7 +36,7 @@ def workbook_grid(file: IO[bytes], source: str) -> Iterator[pd.DataFrame]:
     yield next(iter(tables.values())).map(label).astype(str)
 
 
-def delimited_grid(file: IO[bytes], source: str) -> Iterator[pd.DataFrame]:
+def delimited_grid(file: IO[bytes], source: str) -> Generator[pd.DataFrame, None, None]:
     """In chunks. The file must be able to seek."""
     head = io.TextIOWrapper(file, "utf-8-sig")
     text = head.read(HEAD_BYTES)

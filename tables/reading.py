@@ -50,8 +50,9 @@ def read_table(path: str | Path) -> Table:
         if Path(path).suffix.lower() in PARQUET:
             return _of_arrow(_parquet(file).read(), 0, source)
 
-        body, looks = _body(file, path, source), Looks(source)
-        cells = pd.concat(list(body), ignore_index=True)[body.used]
+        with _body(file, path, source) as body:
+            cells = pd.concat(list(body), ignore_index=True)[body.used]
+        looks = Looks(source)
         looks.see(cells)
         return _of_cells(cells, looks)
 
@@ -66,10 +67,11 @@ def read_chunks(path: str | Path) -> Iterator[Table]:
             yield from _parquet_chunks(_parquet(file), source)
             return
 
-        body, looks = _body(file, path, source), Looks(source)
-        for cells in body:
-            looks.see(cells)
-            spool.add(pa.Table.from_pandas(cells, preserve_index=False))
+        looks = Looks(source)
+        with _body(file, path, source) as body:
+            for cells in body:
+                looks.see(cells)
+                spool.add(pa.Table.from_pandas(cells, preserve_index=False))
         for part in spool:
             yield _of_cells(part.select(body.used).to_pandas(), looks)
 
@@ -104,9 +106,11 @@ def _copy_some(pipe: IO[bytes], copy: IO[bytes], source: str) -> None:
     copy.seek(0)
 
 
-def _body(file: IO[bytes], path: str | Path, source: str) -> Body:
+@contextlib.contextmanager
+def _body(file: IO[bytes], path: str | Path, source: str) -> Iterator[Body]:
     grid = workbook_grid if Path(path).suffix.lower() in WORKBOOKS else delimited_grid
-    return Body(grid(file, source), source)
+    with contextlib.closing(grid(file, source)) as chunks:
+        yield Body(chunks, source)
 
 
 def _of_cells(cells: pd.DataFrame, looks: Looks) -> Table:

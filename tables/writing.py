@@ -96,9 +96,11 @@ def _parquet(file: IO[bytes], suffix: str) -> Iterator[Write]:
 
     with Spool() as spool:
         yield lambda frame: spool.add(pa.Table.from_pandas(frame, preserve_index=False))
-        schemas = list(dict.fromkeys(part.schema for part in spool))
+        schemas = [part.schema for part in spool]
         schema = pa.unify_schemas(schemas, promote_options="permissive")
-        with pyarrow.parquet.ParquetWriter(file, schema if len(schemas) == 1 else schema.remove_metadata()) as writer:
+        if not schema.equals(schemas[0]):
+            schema = schema.remove_metadata()  # it has pandas' types for the first frame
+        with pyarrow.parquet.ParquetWriter(file, schema) as writer:
             for part in spool:
                 writer.write_table(part.cast(schema))
 
