@@ -1,16 +1,32 @@
 """Models that can be trained a batch at a time, behind one protocol. Only their arrays ever leave a site."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, NotRequired, Protocol, TypedDict
 
 import numpy as np
 
 from peerfuse._types import Array
+from peerfuse.errors import one_line
+from peerfuse.experts.adapters.onnx import OnnxModel
 from peerfuse.experts.adapters.pytorch import TorchModel
 from peerfuse.experts.expert import Expert, ModelFailure
+from peerfuse.tables.names import label
 
 State = dict[str, Array]
 OPTIMISER = "optimiser."  # marks the arrays that training needs and predicting doesn't
+
+
+class Form(TypedDict):
+    """What it takes, besides its arrays, to run a model: the first two for layers, or the last for a graph."""
+
+    activation: NotRequired[str]
+    output: NotRequired[str]
+    places: NotRequired[list[int]]  # of the swarm's classes among its outputs
+
+
+class Exported(NamedTuple):
+    form: Form
+    arrays: State
 
 
 class Trainable(Protocol):
@@ -27,7 +43,10 @@ class Trainable(Protocol):
 
     def outputs(self, x: Array) -> Array: ...
 
-    def export(self) -> tuple[dict[str, Any], State]: ...
+    def export(self) -> Exported: ...
+
+    def check_export(self, x: Array) -> None:
+        """Raises ModelFailure unless the exported model answers these rows as the library's own does."""
 
 
 def trainable(expert: Expert, width: int, classes: Sequence[str], rate: float, seed: int) -> Trainable:
@@ -40,21 +59,52 @@ def trainable(expert: Expert, width: int, classes: Sequence[str], rate: float, s
             )
         return TorchTrainer(model.copy(), [expert.classes.index(name) for name in classes], rate)
     if type(model).__name__ in ("SGDClassifier", "SGDRegressor", "MLPClassifier", "MLPRegressor"):
-        return SklearnTrainer(model, width, len(classes), seed)
+        _refuse_options(model)
+        return SklearnTrainer(model, width, classes, seed)
+    if model is None:
+        raise ModelFailure("it has no model")
     raise ModelFailure(
         f"a {type(model).__name__} can't be trained here; use scikit-learn's SGD or MLP, or a PyTorch module"
     )
 
 
+def _refuse_options(model: Any) -> None:
+    """Only weights and biases travel, and the saved model is those alone."""
+    options = model.get_params()
+    reasons = {
+        "average": (options.get("average"), "the averaged weights are not the ones that are trained"),
+        "loss": (options.get("loss") in ("poisson", "modified_huber"), "a saved model can't give its outputs"),
+        "solver": (options.get("solver") == "lbfgs", "it can't learn a batch at a time"),
+        "class_weight": (options.get("class_weight") == "balanced", "a batch doesn't show the balance; give a dict"),
+    }
+    for name, (is_set, why) in reasons.items():
+        if is_set:
+            raise ModelFailure(f"`train` can't carry {name}={options[name]!r}: {why}")
+
+
+def _require_same(exported: Array, own: Array) -> None:
+    if exported.shape != own.shape or not np.allclose(exported, own, rtol=1e-3, atol=1e-4 * (1 + np.abs(own).max())):
+        raise ModelFailure("the exported model answers differently from the library's own; try its default options")
+
+
 class SklearnTrainer:
-    def __init__(self, architecture: Any, width: int, classes: int, seed: int) -> None:
+    def __init__(self, architecture: Any, width: int, classes: Sequence[str], seed: int) -> None:
         from sklearn.base import clone
 
-        self.model, self._classes = clone(architecture).set_params(random_state=seed, early_stopping=False), classes
-        options = {"classes": np.arange(classes)} if classes else {}
-        self.model.partial_fit(np.zeros((1, width)), np.zeros(1, int), **options)  # this makes its arrays
+        self.model = clone(architecture).set_params(random_state=seed, early_stopping=False)
+        self._classes = len(classes)
+        if weights := getattr(self.model, "class_weight", None):  # it is trained on the classes' places
+            if strangers := set(map(label, weights)) - set(classes):
+                raise ModelFailure(f"its class_weight names {min(strangers)}, which is not a class of the swarm")
+            self.model.set_params(class_weight={classes.index(label(name)): w for name, w in weights.items()})
+
+        options = {"classes": np.arange(len(classes))} if classes else {}
+        try:
+            self.model.partial_fit(np.zeros((1, width)), np.zeros(1, int), **options)  # this makes its arrays
+        except (ValueError, TypeError) as error:
+            raise ModelFailure(f"training raised {one_line(error)}") from None
         self._deep = hasattr(self.model, "coefs_")
-        self.learned = list(self.export()[1])
+        self.learned = list(self.export().arrays)
 
     def _layers(self) -> list[tuple[Array, Array]]:
         if self._deep:
@@ -76,13 +126,23 @@ class SklearnTrainer:
         self.model.partial_fit(x, y)
 
     def outputs(self, x: Array) -> Array:
-        details, arrays = self.export()
-        return run_layers(x, arrays, details["activation"], details["output"])
+        form, arrays = self.export()
+        return run_layers(x, arrays, form["activation"], form["output"])
 
-    def export(self) -> tuple[dict[str, Any], State]:
+    def check_export(self, x: Array) -> None:
+        outputs = self.outputs(x)
+        if not self._classes:
+            _require_same(outputs[:, 0], self.model.predict(x))
+        elif self._deep:
+            _require_same(outputs, self.model.predict_proba(x))
+        else:  # the loss may give no probabilities, and far from the boundary the library's underflow
+            named = outputs[np.arange(len(x)), self.model.predict(x)]
+            _require_same(named, outputs.max(axis=1))
+
+    def export(self) -> Exported:
         output = "identity" if not self._classes else "softmax" if self._deep and self._classes > 2 else "logistic"
         arrays = {name: array for name, array in self.state().items() if not name.startswith(OPTIMISER)}
-        return {"activation": getattr(self.model, "activation", "identity"), "output": output}, arrays
+        return Exported(Form(activation=getattr(self.model, "activation", "identity"), output=output), arrays)
 
 
 def run_layers(x: Array, arrays: State, activation: str, output: str) -> Array:
@@ -149,6 +209,15 @@ class TorchTrainer:
     def outputs(self, x: Array) -> Array:
         return self.model.run(x)[:, self._places] if len(self._places) else self.model.run(x)
 
-    def export(self) -> tuple[dict[str, Any], State]:
+    def check_export(self, x: Array) -> None:
+        try:
+            graph = OnnxModel(self.model.to_onnx())
+            said = graph.probabilities(x) if len(self._places) else graph.predict(x)[:, None]
+        except Exception as error:
+            raise ModelFailure(f"its module can't be exported to ONNX ({one_line(error)})") from None
+        _require_same(said, self.model.run(x))
+
+    def export(self) -> Exported:
         arrays = {f"parameter.{name}": array for name, array in self.state().items() if not name.startswith(OPTIMISER)}
-        return {"places": self._places.tolist()}, arrays | {"onnx": np.frombuffer(self.model.to_onnx(), np.uint8)}
+        graph = np.frombuffer(self.model.to_onnx(), np.uint8)
+        return Exported(Form(places=self._places.tolist()), arrays | {"onnx": graph})

@@ -235,6 +235,15 @@ class Rows:
 
         return Rows(names, values, renamed(self.texts), self.named, renamed(self.types), renamed(self.cells), self.mark)
 
+    def flattened(self) -> "Rows":
+        """An array as a table with a column for each of a row's values, which is how a saved model takes it."""
+        if self.names:
+            return self
+        width = math.prod(self.values.shape[1:])
+        if width > MAX_COLUMNS:
+            raise InputError(f"a saved model takes rows of up to {MAX_COLUMNS:,} values, and these have {width:,}")
+        return Rows(positions(width), self.values.reshape(len(self), width).astype(np.float64), {}, False)
+
     def spelling_only(self, names: Collection[str]) -> "Rows":
         """Without a file's spelling of its fractions, which is bulky, but in the columns that may be read as words."""
         if self.mark is None or not self.cells:

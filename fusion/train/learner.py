@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.errors import one_line
+from peerfuse.errors import InputError, one_line
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.site_data import Labelled
 from peerfuse.experts.trainable import State, Trainable
@@ -13,7 +13,7 @@ from peerfuse.fusion.train.parameters import check_state
 from peerfuse.fusion.train.recipe import Recipe
 from peerfuse.fusion.train.scaling import Scaling
 
-VALIDATION_ROWS = 5000
+VALIDATION_ROWS, CHECKED_ROWS = 5000, 64
 
 
 @dataclass
@@ -48,6 +48,16 @@ class Learner:
         except Exception as error:
             raise ModelFailure(f"training raised {one_line(error)}") from None
         return check_state(self.model.state())
+
+    def check_export(self, state: State) -> None:
+        """On some of the site's own rows."""
+        x, _ = self.scaling.pairs(self.data.thinned(CHECKED_ROWS))
+        self.model.load(state)
+        try:
+            if len(x):
+                self.model.check_export(x)
+        except ModelFailure as failure:
+            raise InputError(f"the trained model can't be saved: {failure}") from None
 
     def validation_pairs(self, holdout: Labelled) -> tuple[Array, Array]:
         return self.scaling.pairs(holdout.thinned(VALIDATION_ROWS))

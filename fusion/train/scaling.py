@@ -10,6 +10,8 @@ from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.tasks import Classification, Regression, Task, classes_of, task_of
 from peerfuse.tables.rows import Rows
 
+FARTHEST = 1000.0  # standard deviations. Among under a million values, only one that was not counted can be so far
+
 
 class Scaling(Frozen):
     """A scaler of each site's own would make their parameters incomparable, so all use the pooled one."""
@@ -41,17 +43,19 @@ class Scaling(Frozen):
         return task_of(self.classes)
 
     def inputs(self, rows: Rows) -> Array:
-        x = np.column_stack([rows.numbers(name) for name in self.columns])
+        rows = rows.flattened().select(self.columns)
+        x = np.column_stack([rows.numbers(name) for name in rows.names]) if rows.texts else rows.values
         return np.asarray((x - self.centres) / self.scales) if self.scales else x
 
     def pairs(self, data: Labelled) -> tuple[Array, Array]:
-        """The complete rows whose class is one of ours, and their targets."""
+        """The complete rows that hold no fill value and whose class is one of ours, and their targets."""
         assert data.y is not None
         x, task = self.inputs(data.rows), self.task
-        keep = np.isfinite(x).all(axis=1)
+        keep = (np.abs(x) < (FARTHEST if self.scales else np.inf)).all(axis=1)
         if isinstance(task, Classification):
             y = task.places(data.y)
             keep &= y >= 0
         else:
             y = (data.y - self.y_centre) / self.y_scale
+            keep &= np.abs(y) < (FARTHEST if self.scales else np.inf)
         return x[keep], y[keep]

@@ -15,6 +15,7 @@ from peerfuse.fusion.train.learner import Learner
 from peerfuse.fusion.train.parameters import signature
 from peerfuse.fusion.train.recipe import Recipe
 from peerfuse.fusion.train.scaling import Scaling
+from peerfuse.tables.rows import Rows
 
 
 class Offer(Frozen):
@@ -59,11 +60,23 @@ def _learner(me: Seat, facts: Facts, recipe: Recipe, scaling: Scaling | None) ->
     expert, train = me.expert, me.train
     if train is None or train.y is None:
         raise ModelFailure("it has no train_data with the target in it")
-    scaling = scaling or Scaling.of(facts, standardise=not isinstance(expert.model, TorchModel))
-    if train.rows.texts or not scaling.columns or set(scaling.columns) != set(train.rows.names):
+    is_module = isinstance(expert.model, TorchModel)
+    scaling = scaling or Scaling.of(facts, standardise=not is_module)
+    if train.rows.shape and is_module:
+        scaling = scaling.model_copy(update={"columns": _as_columns(train.rows)})
+    elif train.rows.texts or len(scaling.columns) != len(train.rows.names) or not train.rows.has(scaling.columns):
         raise ModelFailure("training needs the same numeric columns at every site")
+    if not scaling.columns:
+        raise ModelFailure("only a PyTorch module can be trained on arrays")
     model = trainable(expert, len(scaling.columns), scaling.classes, recipe.learning_rate, recipe.seed)
     return Learner(model, scaling, train, recipe)
+
+
+def _as_columns(arrays: Rows) -> tuple[str, ...]:
+    try:
+        return arrays.take(slice(1)).flattened().names
+    except InputError as error:
+        raise ModelFailure(str(error)) from None
 
 
 def _commonest_shape(offers: dict[str, Offer]) -> str:

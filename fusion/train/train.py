@@ -25,9 +25,9 @@ def start(me: Seat, facts: Facts, options: StartOptions) -> Method[Started]:
     team = yield from form_team(me, facts, options.recipe, None, None)
     started = None
     if team.learner and me.name == team.leader:
-        started = Started(
-            state=team.learner.model.state(), scaling=team.learner.scaling, text_labels=has_text_labels(facts.task)
-        )
+        learner, state = team.learner, team.learner.model.state()
+        yield from compute(lambda: learner.check_export(state))  # so that no training is lost to it
+        started = Started(state=state, scaling=learner.scaling, text_labels=has_text_labels(facts.task))
     return (yield from _from_whoever_has_it(Started, started))
 
 
@@ -50,7 +50,7 @@ def finish(me: Seat, facts: Facts, options: StageOptions) -> Method[Finished]:
         error = loss / rows if rows else None
         if error is not None and isinstance(learner.scaling.task, Regression):
             error = error**0.5 * learner.scaling.y_scale
-        learner.model.load(options.state)
+        yield from compute(lambda: learner.check_export(options.state))
         form, arrays = yield from compute(learner.model.export)
         finished = Finished.model_validate({"arrays": arrays, "form": form, "holdout_error": error})
     return (yield from _from_whoever_has_it(Finished, finished))

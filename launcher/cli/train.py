@@ -1,7 +1,7 @@
 """peerfuse train"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -9,9 +9,6 @@ from peerfuse._files import check_writable
 from peerfuse.launcher.cli.common import Json, Key, Seed, SwarmPath, open_swarm
 from peerfuse.launcher.cli.saving import ModelPath, save_model
 from peerfuse.launcher.console import print_table, progress_bar, say
-
-if TYPE_CHECKING:
-    pass
 
 
 def train(
@@ -50,8 +47,9 @@ def train(
     if not as_json:
         rows = []
         for number, stage in enumerate(details["history"], 1):
-            weights = stage.get("weights", {})
-            names = [name + f" ({weights.get(name, 0):.2f})" * bool(weights) for name in stage["took_part"]]
+            names = stage["took_part"]
+            if weights := stage.get("weights"):
+                names = [f"{name} ({weights.get(name, 0):.2f})" for name in names]
             rows.append(
                 [number, ", ".join(names), "; ".join(f"{name}: {why}" for name, why in stage["missing"].items())]
             )
