@@ -1,8 +1,8 @@
 ARG BASE=python:3.12-slim
 
 FROM ${BASE} AS build
-# EXTRAS="[onnx]" adds ONNX. To build offline, put wheels in .cache/wheels and set PIP_NO_INDEX=1.
-ARG EXTRAS=""
+# EXTRAS="" leaves out ONNX, which `ensemble` needs. To build offline, put wheels in .cache/wheels and set PIP_NO_INDEX=1.
+ARG EXTRAS="[onnx]"
 ARG PIP_NO_INDEX=0
 COPY . /src
 RUN python3 -m venv /opt/peerfuse \

@@ -20,7 +20,7 @@ from peerfuse.agents.config.settings import (
     split_address,
 )
 from peerfuse.errors import InputError
-from peerfuse.experts.loading import IMPORT_PATH
+from peerfuse.experts.loading import IMPORT_PATH, extra_files
 from peerfuse.experts.permissions import PERMISSIONS
 from peerfuse.launcher.deploy import manifests
 from peerfuse.launcher.deploy.manifests import PORT, USER, Service
@@ -34,7 +34,9 @@ def write_deployment(path: Path, out: Path, image: str, kubernetes: bool) -> lis
     if out.is_file() or any(entry.is_file() for entry in out.rglob("*")):
         raise InputError(f"{out} already has files, maybe keys that are in use; choose another folder with -o")
     hosts = _host_names(list(swarm.agents))
-    ours = {name: agent for name, agent in swarm.agents.items() if agent.model or not swarm.deployed}
+    ours = {
+        name: agent for name, agent in swarm.agents.items() if agent.model or agent.train_data or not swarm.deployed
+    }
     if not ours:
         raise InputError(f"{path} gives no agent a `model`; add the site's own settings for those to deploy")
     sources = {name: _sources(name, agent, folder, swarm.deployed) for name, agent in ours.items()}
@@ -84,7 +86,7 @@ def _host_names(names: list[str]) -> dict[str, str]:
     hosts: dict[str, str] = {}
     for index, name in enumerate(names):
         host = re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-")
-        if not host[:1].isalpha() or host in ("ask", "localhost", *hosts.values()):
+        while not host[:1].isalpha() or host in ("ask", "localhost", *hosts.values()):
             host = f"agent-{index}-{host}".strip("-")
         hosts[name] = host
     return hosts
@@ -104,6 +106,9 @@ def _sources(name: str, agent: AgentSettings, folder: Path, deployed: bool) -> d
     for key, source in sources.items():
         if not source.exists():
             raise InputError(f"site {name}: there is no file {source}; check `{key}`")
+    for extra in extra_files(sources["model"]) if "model" in sources else ():
+        if not extra.is_file() or not extra.resolve().is_relative_to(sources["model"].resolve().parent):
+            raise InputError(f"site {name}: its model keeps weights in {extra}, which is not in the model's folder")
     return sources
 
 
@@ -111,16 +116,29 @@ def _write_site(place: Path, agent: AgentSettings, sources: dict[str, Path], key
     keys.write(place / "secret.key")
     settings: dict[str, Any] = agent.model_dump(include=set(SiteSettings.model_fields), exclude_none=True)
     for key, source in sources.items():
-        copy = place / (source.name if key == "module" else key.removesuffix("_data") + source.suffix.lower())
-        shutil.copytree(source, copy) if source.is_dir() else shutil.copyfile(source, copy)
+        suffix = "" if source.is_dir() else source.suffix.lower()
+        copy = place / (source.name if key == "module" else key.removesuffix("_data") + suffix)
+        _copy(source, copy)
         if key != "module":
             settings[key] = copy.name
+    for extra in extra_files(sources["model"]) if "model" in sources else ():
+        _copy(extra, place / extra.relative_to(sources["model"].parent))  # the graph knows it by that name
     if not deployed:  # as in the local swarm that it was; written out, so that the site can narrow it
         settings.setdefault("allow", list(PERMISSIONS))
     settings |= {"version": SETTINGS_VERSION, "secret_key": "secret.key", "listen": f"*:{PORT}", "state_dir": "/state"}
     if deployed and not agent.address:
         del settings["listen"]
     (place / "site.toml").write_text(tomli_w.dumps(settings))
+
+
+def _copy(source: Path, copy: Path) -> None:
+    if copy.exists():
+        raise InputError(f"{source} would overwrite {copy}; give it another name")
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        shutil.copytree(source, copy)
+    else:
+        shutil.copyfile(source, copy)
 
 
 def _hand_over(out: Path) -> str:

@@ -15,6 +15,9 @@ if ! docker image inspect "$image" >/dev/null 2>&1; then
   tar -C "$root" -c . | docker import - "$image"
 fi
 version=$(docker run --rm --network none "$image" python3 -c 'import sys; print("%d.%d" % sys.version_info[:2])')
-needs=$(.venv/bin/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"])')
+needs=$(.venv/bin/python -c '
+import tomllib
+project = tomllib.load(open("pyproject.toml", "rb"))["project"]
+print(*project["dependencies"], *project["optional-dependencies"]["onnx"])')
 # shellcheck disable=SC2086
 .venv/bin/pip download --quiet --only-binary :all: --python-version "$version" --dest .cache/wheels setuptools $needs
