@@ -50,7 +50,8 @@ def split_table(
             )
     inputs = _inputs(frame.drop(columns=target))
     cut = len(frame) // 8
-    asked, spare, owned = frame[: 2 * cut], frame[2 * cut : 3 * cut], frame[3 * cut :]
+    spelled = _as_spelled(table).loc[frame.index]
+    asked, spare, owned = spelled[: 2 * cut], spelled[2 * cut : 3 * cut], frame[3 * cut :]
     site_of = _assign(owned[inputs], owned[target], sites, skewed, task, seed)
     made = {}
     for index in range(sites):
@@ -62,12 +63,22 @@ def split_table(
             )
         with warnings.catch_warnings(action="ignore"):
             model = make_pipeline(_encoder(train[inputs]), _family(task, index, seed)).fit(train[inputs], train[target])
-        made[f"site{index}"] = model, train, holdout
+        made[f"site{index}"] = model, spelled.loc[train.index], spelled.loc[holdout.index]
     write_swarm_folder(out, target, made, {"rows": asked.drop(columns=target), "labelled": asked, "calibration": spare})
     return {
         "task": task,
         "sites": {name: {"model": type(m[-1]).__name__, "rows": len(t)} for name, (m, t, _) in made.items()},
     }
+
+
+def _as_spelled(table: Table) -> pd.DataFrame:
+    """The table's own cells, but for numbers with commas: a part of the rows may not show what those mean."""
+    if table.mark is None:
+        return table.frame
+    cells = table.cells.loc[table.frame.index]
+    numeric = [name for name in cells if table.frame[name].dtype.kind == "f"]
+    unclear = [name for name in numeric if cells[name].str.contains("[.,]" if table.mark == "," else ",").any()]
+    return cells.assign(**{name: table.frame[name] for name in unclear})
 
 
 def _inputs(frame: pd.DataFrame) -> list[str]:
