@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -63,9 +64,15 @@ def export(expert: Expert, rows: Rows) -> bytes:
     raise _unconvertible(problems[0])
 
 
+@lru_cache(maxsize=32)
 def graph_inputs(data: bytes, columns: tuple[str, ...], named: bool) -> Inputs:
     """The schema of a graph that takes these columns in this order. The graph is read, but not run."""
-    found = describe(None, data)
+    try:
+        found = describe(None, data)
+    except InputError:
+        raise
+    except Exception as error:
+        raise ModelFailure(f"the graph can't be read ({one_line(error)})") from None
     if not columns:
         return Inputs(shape=found.shape, forms=("array",))
     types = {name: found.types.get(place, NUMBER) for place, name in enumerate(columns)}

@@ -70,7 +70,7 @@ def _absurd(errors: Array, y: Array) -> Array:
     for below in upper[:-1][upper[1:] > ABSURD * upper[:-1]]:
         beyond = errors > below
         if errors[beyond].min() > ABSURD * y[~beyond].std() > 0:
-            return beyond
+            return np.asarray(beyond)
     return np.zeros(len(errors), bool)
 
 

@@ -1,6 +1,9 @@
 """LightGBM: its scikit-learn classes, its Booster, and its .txt file."""
 
+import itertools
+import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +13,8 @@ from peerfuse._types import Array
 from peerfuse.experts.adapters.boosters import BoosterClassifier, BoosterRegressor
 from peerfuse.experts.adapters.contract import Adapted
 from peerfuse.tables.types import NUMBER, ColumnType
+
+MOST_FITS = 20_000  # ways of matching its lists of levels to its columns that are weighed
 
 
 def read(path: Path) -> Any:
@@ -38,31 +43,42 @@ def adapt(model: Any) -> Adapted:
 
 
 def _types(booster: Any, summary: Any) -> dict[int, ColumnType]:
-    """It lists the levels of each pandas category in turn, but doesn't say which columns those were.
-
-    It does say which it split as categories. An ordered one is split as a number, from 0 to its highest code.
-    """
-    names, lists = booster.feature_name(), booster.pandas_categorical or []
-    declared = re.search(r"\[categorical_feature: ([\d,]*)\]", booster.model_to_string(num_iteration=1))
-    listed = {int(place) for place in declared[1].split(",") if place} if declared else set()
-    ranges = [summary["feature_infos"].get(name, {}) for name in names]
-    split_as_category = [place for place, seen in enumerate(ranges) if seen.get("values") or place in listed]
-    may_be_codes = [place for place, seen in enumerate(ranges) if place in split_as_category or _are_codes(seen, lists)]
-
+    """It lists the levels of each pandas category in turn, but doesn't say which columns those were."""
+    names, lists = booster.feature_name(), booster.pandas_categorical
     types = dict.fromkeys(range(len(names)), NUMBER)
     if not lists:
         return types
-    for places in (may_be_codes, split_as_category):
-        if len(places) == len(lists):
-            return types | {
-                place: ColumnType("category", tuple(levels)) for place, levels in zip(places, lists, strict=True)
-            }
-    return {place: NUMBER for place in types if place not in may_be_codes}  # the site's data or the asker must tell
+
+    ranges = [summary["feature_infos"].get(name, {}) for name in names]  # it keeps none for a constant column
+    found = re.search(r"\[categorical_feature: ([\d,]*)\]", booster.model_to_string(num_iteration=1))
+    declared = {int(place) for place in found[1].split(",") if place} if found else set()
+    unordered = [place for place, seen in enumerate(ranges) if seen.get("values") or place in declared]
+    candidates = [place for place, seen in enumerate(ranges) if place in unordered or _are_codes(seen)]
+
+    places = unordered if len(unordered) == len(lists) else _best_fit(lists, candidates, unordered, ranges)
+    if places is None:  # the site's data, its settings or the asker must tell
+        return {place: NUMBER for place in types if place not in candidates}
+    return types | {place: ColumnType("category", tuple(levels)) for place, levels in zip(places, lists, strict=True)}
 
 
-def _are_codes(seen: Any, lists: list[list[Any]]) -> bool:
+def _are_codes(seen: Any) -> bool:
     low, high = seen.get("min_value", 0), seen.get("max_value", 0)
-    return bool(low % 1 == high % 1 == 0 and 0 <= low <= high < max(map(len, lists), default=0))
+    return bool(low % 1 == high % 1 == 0 and low >= 0)
+
+
+def _best_fit(lists: list[Any], candidates: list[int], unordered: list[int], ranges: list[Any]) -> Sequence[int] | None:
+    """An ordered category is split as a number, so only its highest code shows which column it is."""
+    if math.comb(len(candidates), len(lists)) > MOST_FITS:
+        return None
+    fits: dict[tuple[int, int], list[Sequence[int]]] = {}
+    for places in itertools.combinations(candidates, len(lists)):
+        spare = [
+            len(levels) - 1 - ranges[place].get("max_value", 0) for place, levels in zip(places, lists, strict=True)
+        ]
+        if min(spare) >= 0:
+            fits.setdefault((len(set(unordered) & set(places)), spare.count(0)), []).append(places)
+    best = fits[max(fits)] if fits else []
+    return best[0] if len(best) == 1 else None
 
 
 def _with_methods(booster: Any, summary: Any) -> BoosterRegressor:

@@ -19,6 +19,7 @@ from peerfuse.experts.adapters.onnx_graph import (
     weight_files,
 )
 from peerfuse.experts.adapters.scores import are_probabilities, made_up_rows, softmax
+from peerfuse.tables.grid import MAX_COLUMNS
 from peerfuse.tables.names import label
 from peerfuse.tables.types import NUMBER
 
@@ -46,6 +47,9 @@ def describe(model: Any, data: bytes) -> Adapted:
     shapes = [row_shape(entry) for entry in inputs]
     if len(inputs) == 1 and (shapes[0] is None or len(shapes[0]) > 1):
         return Adapted(model, shape=shapes[0], forms=("array",))
+
+    if sum(abs(math.prod(shape or ())) for shape in shapes) > MAX_COLUMNS:
+        return Adapted(model, shape=shapes[0] if len(inputs) == 1 else None, forms=("array",))
 
     kinds = [input_type(graph, entry) for entry in inputs]
     types = [kind for kind, shape in zip(kinds, shapes, strict=True) for _ in range(math.prod(shape or ()))]

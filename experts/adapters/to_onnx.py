@@ -19,6 +19,7 @@ from peerfuse.tables.names import label
 from peerfuse.tables.types import ColumnType
 
 OPSETS = {"": 17, "ai.onnx.ml": 3}
+REMOVED_FROM_SKLEARN = ("PassiveAggressiveClassifier", "PassiveAggressiveRegressor")  # in 1.10
 BOOSTERS = ("xgboost", "lightgbm", "catboost")
 
 
@@ -56,7 +57,7 @@ def _first_step(model: Any) -> Any:
 
 
 def _of_scikit_learn(model: Any, ports: Sequence[Port], one_matrix: bool, takes_texts: bool) -> bytes:
-    skl2onnx = _import_skl2onnx()
+    skl2onnx = import_skl2onnx()
     from skl2onnx.common import data_types
 
     def tensor(kind: ColumnType) -> Any:
@@ -77,9 +78,18 @@ def _of_scikit_learn(model: Any, ports: Sequence[Port], one_matrix: bool, takes_
     return bytes(graph.SerializeToString())
 
 
-def _import_skl2onnx() -> Any:
+def import_skl2onnx() -> Any:
+    """It imports classes that scikit-learn has since removed. Stand-ins take their place while it does."""
     require_onnx()
-    return importlib.import_module("skl2onnx")
+    if "skl2onnx" in sys.modules:
+        return sys.modules["skl2onnx"]
+    linear = importlib.import_module("sklearn.linear_model")
+    with contextlib.ExitStack() as stack:
+        for name in REMOVED_FROM_SKLEARN:
+            if not hasattr(linear, name):
+                setattr(linear, name, type(name, (), {}))
+                stack.callback(delattr, linear, name)
+        return importlib.import_module("skl2onnx")
 
 
 def _mend_gaps(graph: Any, model: Any) -> None:
@@ -145,6 +155,7 @@ def _of_booster(model: Any, library: str, ports: Sequence[Port]) -> bytes:
             getattr(model, "native", model).save_model(f"{folder}/model.onnx", format="onnx")
             return Path(folder, "model.onnx").read_bytes()
 
+    import_skl2onnx()  # onnxmltools imports it
     tools = importlib.import_module("onnxmltools")
     matrix = importlib.import_module("onnxmltools.convert.common.data_types").FloatTensorType([None, len(ports)])
     if library == "xgboost":

@@ -61,14 +61,21 @@ def visit(me: Seat, facts: Facts, options: NoOptions) -> Method[Collected | None
 
 def _own_graph(me: Seat) -> Method[Graph]:
     expert, data = me.expert, me.holdout or me.train
+    if expert.kind == "untrained":
+        raise ModelFailure("it has no fitted model")
     if holds_rows(expert.model) and not me.allows("share_rows"):
         raise ModelFailure("its model holds training rows, and it doesn't allow share_rows")
     rows = data.thinned(CHECKED_ROWS).rows if data else expert.sample
     if rows is None:
         raise ModelFailure("it has no holdout_data or train_data to check the converted model on")
 
+    try:
+        columns = rows.flattened().names
+    except InputError as error:
+        raise ModelFailure(str(error)) from None
+
     converted = yield from query(lambda: export(expert, rows))
-    signature = Signature(columns=rows.names, named=expert.inputs.columns is not None, classes=expert.classes)
+    signature = Signature(columns=columns, named=expert.inputs.columns is not None, classes=expert.classes)
     return Graph(data=np.frombuffer(converted, np.uint8), signature=signature)
 
 

@@ -9,12 +9,13 @@ from peerfuse._types import Array, Frozen
 from peerfuse.errors import InputError, warn
 from peerfuse.experts.adapters.onnx import require_onnx
 from peerfuse.experts.expert import Expert, ModelFailure, Vote
-from peerfuse.experts.inputs import Inputs
+from peerfuse.experts.export import graph_inputs
 from peerfuse.experts.sandbox import GraphOverran, Sandbox
 from peerfuse.fusion.formats.model_file import Details, ModelInfo, Stored
 from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities
 from peerfuse.fusion.survey.classes import ordered_classes
 from peerfuse.fusion.tasks import Classification, Task, classes_of, task_of
+from peerfuse.tables.names import match_names
 from peerfuse.tables.rows import Rows
 
 SiteScores = dict[str, float | None]  # by model: its accuracy, or its mean squared error; None if it failed
@@ -35,9 +36,9 @@ class Graph(Frozen):
     signature: Signature
 
     def vote(self, sandbox: Sandbox, rows: Rows) -> Vote:
-        columns, classes = self.signature.columns, self.signature.classes
-        model = _Sandboxed(sandbox, self.data.tobytes(), len(classes) or 1)
-        inputs = Inputs(columns if self.signature.named else None, width=len(columns), forms=("frame",))
+        data, classes = self.data.tobytes(), self.signature.classes
+        model = _Sandboxed(sandbox, data, len(classes) or 1)
+        inputs = graph_inputs(data, self.signature.columns, self.signature.named)
         try:
             return Expert(model, "classifier" if classes else "point", inputs, classes).vote(rows)
         except GraphOverran as overrun:
@@ -83,7 +84,7 @@ class Ensemble:
             raise InputError("some models have column names and some don't; set `features` for those that don't")
         info = ModelInfo(
             kind="ensemble",
-            columns=tuple(dict.fromkeys(column for signature in signatures for column in signature.columns)),
+            columns=_all_columns(signatures),
             named=all(signature.named for signature in signatures),
             classes=classes_of(self.task),
             contributors=tuple(self.graphs),
@@ -151,6 +152,15 @@ class Ensemble:
     def _variance(self, name: str) -> float:
         errors = [error for given in self.scores.values() if (error := given.get(name)) is not None]
         return float(np.mean(errors)) if errors else np.nan
+
+
+def _all_columns(signatures: list[Signature]) -> tuple[str, ...]:
+    """Each once, as the first model to take it spells it."""
+    columns: list[str] = []
+    for signature in signatures:
+        known = match_names(signature.columns, columns)
+        columns += [name for name in signature.columns if name not in known]
+    return tuple(columns)
 
 
 def _merit(score: float | None, task: Task) -> float:

@@ -1,6 +1,6 @@
 """peerfuse ensemble"""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -8,9 +8,6 @@ from peerfuse._files import check_writable
 from peerfuse.launcher.cli.common import Json, Key, SwarmPath, open_swarm
 from peerfuse.launcher.cli.saving import ModelPath, save_model
 from peerfuse.launcher.console import print_table, working
-
-if TYPE_CHECKING:
-    pass
 
 
 def ensemble(

@@ -14,6 +14,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
+from peerfuse.experts.adapters.to_onnx import import_skl2onnx
+
 LEVELS = {
     "count": [0, 1, 2, 5],
     "large": [2**53 + 1, 2**53 + 2, 2**62 + 3],
@@ -187,7 +189,7 @@ def regressors(x, y, folder):
 
 
 def onnx_file(x, y, folder):
-    import skl2onnx
+    skl2onnx = import_skl2onnx()
     from skl2onnx.common import data_types
 
     encoded = [name for name in x if name in (*WORDS, "count", "large")]

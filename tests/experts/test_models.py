@@ -10,11 +10,9 @@ import numpy as np
 import onnx.parser
 import pandas as pd
 import pytest
-import skl2onnx
 import skops.io
 import xgboost
 from helpers import ROOT, Gaussian, InMemory, regression_table, some_rows
-from skl2onnx.common.data_types import FloatTensorType, StringTensorType
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -26,10 +24,14 @@ from sklearn.svm import LinearSVC
 
 from peerfuse import InputError, LocalSwarm, PeerfuseWarning, Site, check_expert
 from peerfuse.experts.adapters.onnx import OnnxModel
+from peerfuse.experts.adapters.to_onnx import import_skl2onnx
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.export import export
 from peerfuse.experts.site import load_site
 
+skl2onnx = import_skl2onnx()
+FloatTensorType = skl2onnx.common.data_types.FloatTensorType
+StringTensorType = skl2onnx.common.data_types.StringTensorType
 DATA = regression_table(300)
 X, Y = DATA.drop(columns="y"), DATA.y
 

@@ -5,6 +5,7 @@ import os
 import signal
 
 import joblib
+import lightgbm
 import numpy as np
 import onnx
 import pandas as pd
@@ -12,6 +13,7 @@ import pytest
 from helpers import InMemory, cli, regression_table, wait_for
 from onnx import TensorProto, helper
 from scipy import optimize
+from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits
@@ -26,12 +28,14 @@ import peerfuse
 from peerfuse import InputError, LocalSwarm, NoQuorum, Site
 from peerfuse.experiments.verma.times import training_times
 from peerfuse.experts import sandbox
+from peerfuse.experts.adapters.to_onnx import import_skl2onnx
 from peerfuse.experts.expert import Expert, ModelFailure
 from peerfuse.experts.inputs import Inputs
 from peerfuse.experts.trainable import trainable
 from peerfuse.fusion.ensemble import ensemble
 from peerfuse.fusion.runtime.job import NoOptions
 from peerfuse.fusion.train import parameters
+from peerfuse.tables.reading import read_table
 
 X, Y = load_digits(return_X_y=True)
 X, Y = (array[np.random.default_rng(0).permutation(len(X))] for array in (X / 16, Y))
@@ -115,7 +119,7 @@ class DiesWhileSaving:
         return self.model.predict_proba(rows)
 
     def to_onnx(self):
-        import skl2onnx
+        skl2onnx = import_skl2onnx()
 
         return skl2onnx.to_onnx(self.model, X[:1].astype(np.float32), name="model").SerializeToString()
 
@@ -295,3 +299,43 @@ def test_pytorch_modules_with_batch_norm_train_and_join_an_ensemble(tmp_path):
     module.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
     with LocalSwarm({f"s{index}": Site(module, **share(index, 2)) for index in range(2)}) as swarm:
         np.testing.assert_allclose(swarm.ensemble().predict_proba(X[TEST]), weighted.predict_proba(X[TEST]), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("model", "option"),
+    [
+        (linear_model.SGDRegressor(average=True), "average=True"),
+        (linear_model.SGDClassifier("modified_huber"), "modified_huber"),
+        (linear_model.SGDClassifier(class_weight="balanced"), "balanced"),
+    ],
+    ids=range(3),
+)
+def test_an_option_that_training_cannot_carry_is_refused_by_name(model, option):
+    with pytest.raises(ModelFailure, match=option):
+        trainable(Expert(model, "untrained", Inputs()), 2, ["a", "b"], 0, 0)
+
+
+def test_an_export_that_differs_from_the_library_s_model_is_caught():
+    learner = trainable(Expert(linear_model.SGDRegressor(), "untrained", Inputs()), 2, [], 0, 0)
+    x = np.random.default_rng(0).normal(size=(9, 2))
+    learner.step(x, x[:, 0])
+    learner.check_export(x)
+    learner.model.predict = lambda rows: np.exp(rows @ learner.model.coef_)
+    with pytest.raises(ModelFailure, match="answers differently"):
+        learner.check_export(x)
+
+
+@pytest.mark.slow
+def test_an_ensemble_of_boosters_reads_a_file_s_categories_and_training_keeps_text_labels(tmp_path):
+    x = regression_table(90).drop(columns="y")
+    labels = np.where(x.a > 0, "1", "2")
+    with LocalSwarm({"a": Site(linear_model.SGDClassifier(), train_data=(x, labels))}) as swarm:
+        assert swarm.train(epochs=5).score(x, labels) > 0.9
+
+    x["grade"] = pd.Categorical(np.resize(["None", "11", "high"], 90), ["high", "None", "11"])
+    y = x.a + 5 * x.grade.cat.codes
+    model = lightgbm.LGBMRegressor(n_estimators=9, min_data_per_group=3, n_jobs=1, verbose=-1).fit(x, y)
+    with LocalSwarm({name: Site(model, holdout_data=(x, y)) for name in "ab"}, peer_timeout=30) as swarm:
+        ensemble = swarm.ensemble()
+    x.to_csv(tmp_path / "rows.csv", index=False)
+    np.testing.assert_allclose(ensemble.predict(read_table(tmp_path / "rows.csv")), model.predict(x), atol=1e-4)
