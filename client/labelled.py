@@ -1,7 +1,9 @@
 """The asker's labelled rows, and every site's own vote on them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,89 +15,163 @@ from peerfuse.client.lineup import Lineup
 from peerfuse.client.session import Asked, Session
 from peerfuse.client.stages import Progress
 from peerfuse.errors import InputError, PeerfuseError, warn
-from peerfuse.fusion.evaluate.poll import Ballots, PollOptions
+from peerfuse.fusion.evaluate.poll import Ballots, PollOptions, joined_ballots
 from peerfuse.fusion.predict.options import cells_per_row
 from peerfuse.fusion.rules.ballot import Ballot
 from peerfuse.fusion.runtime.job import Job
 from peerfuse.fusion.tasks import classes_of
-from peerfuse.tables.names import label, match_names
-from peerfuse.tables.reading import Table
+from peerfuse.tables.column import Column
+from peerfuse.tables.converting import convert
+from peerfuse.tables.names import match_names
+from peerfuse.tables.reading import read_table
+from peerfuse.tables.rows import Rows
+from peerfuse.tables.types import NUMBER, ColumnType
 
 
-def split_target(table: Table, target: str | None, inputs: set[str], classes: tuple[str, ...]) -> tuple[Table, Array]:
-    """The rows that have a target, and their targets: numbers, or indices into `classes` with -1 for any other."""
-    columns = [str(name) for name in table.frame]
-    if target is None:
-        unused = [name for name in columns if name not in match_names(inputs, columns).values()]
-        if len(unused) != 1:
-            raise InputError(
-                f"which column of {table.source} holds the labels? Give --target, or set `target` in the swarm file"
-            )
-        target = unused[0]
-    column = table.frame[target := table.column(target)]
-    present = column.notna().to_numpy()
-    if classes:
-        words = pd.Series([label(value) for value in column[present]])
-        fits = match_names(words.unique(), classes)
-        y = words.map({word: classes.index(fit) for word, fit in fits.items()}).fillna(-1).to_numpy(int)
-        if (y < 0).any():
-            problem = (
-                f"{table.source} has the label {words[y < 0].iloc[0]!r}, but the classes are {', '.join(classes[:12])}"
-            )
-            if (y < 0).mean() > 0.5:
-                raise InputError(f"{problem}; use the same coding")
-            warn(f"{problem}; such rows count as errors")
+class LabelledRows(NamedTuple):
+    asked: Asked  # without the target
+    y: Array  # numbers, or places among the classes, with -1 for any other label
+
+    def take(self, index: Array) -> "LabelledRows":
+        return LabelledRows(self.asked._replace(rows=self.asked.rows.take(index)), self.y[index])
+
+
+def read_labelled(
+    data: Any, target: str | None, inputs: Collection[str], classes: tuple[str, ...], by: str | None = None
+) -> LabelledRows:
+    """The rows that have a target, from a path, a table that includes it, or a pair `(rows, targets)`.
+
+    With no `target`, it is the one column that is neither among `inputs` nor the one to group `by`.
+    """
+    if isinstance(data, tuple) and len(data) == 2 and not isinstance(data[0], str):
+        asked, target = Asked.of(data[0], "labelled rows"), "the target"
+        column = _given_targets(data[1], len(asked.rows))
     else:
-        y = pd.to_numeric(column[present], errors="coerce").to_numpy(float, na_value=np.nan)
-        if not np.isfinite(y).all():
-            raise InputError(
-                f"{table.source}: {target} should hold numbers, but has {column[present][~np.isfinite(y)].iloc[0]!r}"
-            )
+        asked = Asked.of(read_table(data) if isinstance(data, str | Path) else data, "labelled rows")
+        target = _target_column(asked, target, [*inputs, by] if by else inputs)
+        column = asked.rows.column(target)
+        asked = asked._replace(rows=asked.rows.select([name for name in asked.rows.names if name != target]))
+
+    y = _places(column, classes, asked.source) if classes else _numbers(column, target, asked.source)
+    present = ~np.isnan(y)
     if not present.any():
-        raise InputError(f"{table.source} has no row with a value for {target}")
+        raise InputError(f"{asked.source} has no row with a value for {target}")
+
+    labelled = LabelledRows(asked, y)
     if not present.all():
-        warn(f"{np.sum(~present):,} rows of {table.source} have no {target}, and are left out")
-    return replace(table, frame=table.frame[present], cells=table.cells[present], spare=(target,)), y
+        warn(f"{np.sum(~present):,} rows of {asked.source} have no {target}, and are left out")
+        labelled = labelled.take(present)
+    return labelled._replace(y=labelled.y.astype(int)) if classes else labelled
+
+
+def labelled_for(session: Session, lineup: Lineup, data: Any, target: str | None, by: str | None) -> LabelledRows:
+    inputs = {name for profile in lineup.profiles.values() for name in profile.columns or ()}
+    return read_labelled(data, target or session.roster.target, inputs, classes_of(lineup.facts.task), by)
+
+
+def find_column(asked: Asked, name: str) -> str:
+    """The rows' own spelling of a column that must be there."""
+    found = match_names([name], asked.rows.names)
+    if not found:
+        raise InputError(f"{asked.source} has no column {name!r}; its columns are {', '.join(asked.rows.names[:20])}")
+    return found[name]
+
+
+def _target_column(asked: Asked, target: str | None, others: Collection[str]) -> str:
+    names = asked.rows.names
+    if len(names) < 2:
+        raise InputError("labelled rows need inputs and a target: give a table with both, or a pair (rows, targets)")
+    if target is not None:
+        return find_column(asked, target)
+
+    taken = match_names(others, names).values()
+    unused = [name for name in names if name not in taken]
+    if len(unused) != 1:
+        raise InputError(
+            f"which column of {asked.source} holds the labels? Give `target` (--target), or set it in the swarm file"
+        )
+    return unused[0]
+
+
+def _given_targets(targets: Any, count: int) -> Column:
+    array = np.asarray(targets, dtype=None if hasattr(targets, "dtype") else object)
+    if array.shape not in ((count,), (count, 1)):
+        raise InputError(f"there are {count:,} rows, so give as many targets; their shape is {array.shape}")
+    return Column.of(pd.Series(array.ravel()))
+
+
+def _numbers(column: Column, target: str, source: str) -> Array:
+    """NaN for a gap."""
+    converted = convert(column, NUMBER)
+    wrong = np.isinf(converted.column.values)
+    if converted.unreadable is not None:
+        wrong |= converted.unreadable
+    if wrong.any():
+        raise InputError(f"{source}: {target} should hold numbers, but has {column.spellings()[wrong][0]!r}")
+    return converted.column.values
+
+
+def _places(column: Column, classes: tuple[str, ...], source: str) -> Array:
+    """NaN for a gap. A cell is the class that it spells, so "None" may be one; or else that it seems, as 1.0 is 1."""
+    as_spelled = pd.Series(convert(column, ColumnType("label", classes)).column.words(), dtype=object)
+    as_seems = pd.Series(replace(column, cells=None).words(), dtype=object)
+    places = _find_classes(as_spelled, classes).fillna(_find_classes(as_seems, classes))
+
+    present = as_spelled.notna()
+    strange = present & places.isna()
+    if strange.any():
+        stranger = as_spelled[strange].iloc[0]
+        problem = f"{source} has the label {stranger!r}, but the classes are {', '.join(classes[:12])}"
+        if strange.sum() > present.sum() / 2:
+            raise InputError(f"{problem}; use the same coding")
+        warn(f"{problem}; such rows count as errors")
+    return np.asarray(places.mask(strange, -1), float)
+
+
+def _find_classes(words: pd.Series, classes: tuple[str, ...]) -> pd.Series:
+    place = {name: index for index, name in enumerate(classes)}
+    found = match_names(words.dropna().unique(), classes)
+    return words.map({word: place[name] for word, name in found.items()}).astype(float)
 
 
 @dataclass(frozen=True)
 class Poll:
-    table: Table
-    y: Array
-    lineup: Lineup
-    ballots: dict[str, Ballot]
+    ballots: dict[str, Ballot]  # of the sites that voted on any row
     missing: dict[str, str]
 
 
 def poll_sites(
     session: Session,
     job: Job[PollOptions, Ballots],
-    table: Table,
-    target: str | None,
+    asked: Asked,
+    lineup: Lineup,
     via: str | None,
     progress: Progress | None,
 ) -> Poll:
-    lineup = session.lineup(via, fresh=True)
-    lineup.require_fitted()
-    inputs = {name for profile in lineup.profiles.values() for name in profile.columns or ()}
-    table, y = split_target(table, target or session.roster.target, inputs, classes_of(lineup.facts.task))
+    def options_for(rows: Rows) -> PollOptions:
+        return PollOptions(rows=rows)
 
     cells = cells_per_row(lineup.facts, len(lineup.profiles), shares_ballots=True)
-    asked = Asked.of(table)
-    replies = list(
-        ask_in_batches(session, job, asked, lambda rows: PollOptions(rows=rows), cells, Route(via), progress)
-    )
-    if any(report.lineup_id != lineup.id for _, report in replies):
-        raise PeerfuseError("a site came, went or reloaded part-way; ask again")
+    replies = list(ask_in_batches(session, job, asked, options_for, cells, Route(via), progress))
+    require_same_lineup(lineup, [report.lineup_id for _, report in replies])
 
-    missing, ballots = dict(replies[0].report.missing), {}
-    for name, first in replies[0].outcome.by_site.items():
-        parts: list[Any] = [batch.by_site[name] for batch, _ in replies]
-        ballot = first.joined(parts)
+    poll = Poll({}, dict(replies[0].report.missing))
+    for name, ballot in joined_ballots([batch for batch, _ in replies]).items():
         if ballot.ok.any():
-            ballots[name] = ballot
+            poll.ballots[name] = ballot
         else:
-            missing[name] = ballot.failure or ballot.why
-    if not ballots:
-        raise InputError(f"no site can take the rows of {table.source}: {next(iter(missing.values()))}")
-    return Poll(table, y, lineup, ballots, missing)
+            poll.missing[name] = ballot.failure or ballot.why
+    if not poll.ballots:
+        raise InputError(f"no site can take the rows of {asked.source}: {next(iter(poll.missing.values()))}")
+    return poll
+
+
+def fresh_lineup(session: Session, via: str | None) -> Lineup:
+    lineup = session.lineup(via, fresh=True)
+    lineup.require_fitted()
+    return lineup
+
+
+def require_same_lineup(lineup: Lineup, seen: Collection[str]) -> None:
+    if any(each != lineup.id for each in seen):
+        raise PeerfuseError("a site came, went or reloaded part-way; ask again")

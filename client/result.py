@@ -13,10 +13,8 @@ from peerfuse._types import Array
 from peerfuse.client.connection import Reply
 from peerfuse.client.notebook import missing_notes, notebook_table
 from peerfuse.fusion.evaluate.adjustment import Adjustment, choose_classes, make_cutoff
-from peerfuse.fusion.formats.calibration_file import Calibration
 from peerfuse.fusion.predict.options import Fusion
 from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities, joined
-from peerfuse.fusion.rules.base import UNWEIGHTED
 from peerfuse.fusion.tasks import Classification, classes_of
 from peerfuse.tables.names import typed_labels
 from peerfuse.topology.tree import Tree
@@ -41,11 +39,7 @@ class Result:
         rule: The rule that was used.
     """
 
-    def __init__(self, batches: Sequence[Reply[Fusion]], masked: bool, adjustment: Any = None) -> None:
-        if isinstance(adjustment, float):  # a bare conformal threshold
-            task = batches[0].outcome.task.name
-            only = Calibration(task=task, rule="auto", weighting=UNWEIGHTED, fingerprints={}, scores=(adjustment,))
-            adjustment = Adjustment(coverage=0.5, calibration=only)
+    def __init__(self, batches: Sequence[Reply[Fusion]], masked: bool, adjustment: Adjustment | None = None) -> None:
         self._batches, self._masked = batches, masked
         first = batches[0].outcome
         self.rule: str = first.rule
@@ -104,7 +98,7 @@ class Result:
         chosen = choose_classes(said.proba, task.classes, adjustment.cutoff if adjustment else None)
         self.prediction = _labels(chosen, said.proba, self.classes)
 
-        inside = adjustment.label_sets(said.proba, task.classes) if adjustment else None
+        inside = adjustment.label_sets(said, task.classes) if adjustment else None
         if inside is not None:
             self.label_sets = [tuple(self.classes[row].tolist()) for row in inside]
 

@@ -10,6 +10,7 @@ from peerfuse.errors import InputError
 from peerfuse.fusion.evaluate.label_sets import class_thresholds, in_label_sets
 from peerfuse.fusion.formats.calibration_file import Calibration
 from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities
+from peerfuse.fusion.rules.base import UNWEIGHTED, Weighting
 from peerfuse.tables.names import label, match_names
 
 YES_OR_NO = {frozenset({"0", "1"}): "1", frozenset({"-1", "1"}): "1", frozenset({"False", "True"}): "True"}
@@ -28,6 +29,10 @@ class Adjustment(Frozen):
     target_range: tuple[float, float] | None = None
     cutoff: Cutoff | None = None
 
+    @property
+    def weighting(self) -> Weighting:
+        return self.calibration.weighting if self.calibration else UNWEIGHTED
+
     def apply(self, said: Predictions, classes: tuple[str, ...]) -> Predictions:
         learned = self.calibration
         if learned is None:
@@ -40,14 +45,14 @@ class Adjustment(Frozen):
         lower, upper = np.clip([said.mean - reach, said.mean + reach], low, high)
         return Numbers(said.mean, said.std, lower, upper)
 
-    def label_sets(self, proba: Array, classes: tuple[str, ...]) -> Array | None:
+    def label_sets(self, said: Predictions, classes: tuple[str, ...]) -> Array | None:
         """From adjusted probabilities: whether each class is in each row's set. Only a calibration gives sets."""
         learned = self.calibration
-        if learned is None:
+        if learned is None or isinstance(said, Numbers):
             return None
         if learned.class_scores is None:
-            return in_label_sets(proba, learned.threshold(self.coverage))
-        return in_label_sets(proba, class_thresholds(learned.class_scores, classes, self.coverage))
+            return in_label_sets(said.proba, learned.threshold(self.coverage))
+        return in_label_sets(said.proba, class_thresholds(learned.class_scores, classes, self.coverage))
 
 
 def choose_classes(proba: Array, classes: Sequence[str], cutoff: Cutoff | None) -> Array:

@@ -1,63 +1,108 @@
-"""Learning from the asker's labelled rows: a weight for each site, and split conformal intervals or label sets."""
+"""Learning from labelled rows: the rule, a weight for each site, and a correction of the probabilities.
 
-import math
-from collections.abc import Mapping
+It is written once, over sums. An asker with a labelled file runs it alone, and sites run it together on their holdouts.
 
-import numpy as np
+Two fifths of the rows fit some candidates. The others judge them, simplest first: one takes over from the default
+only if it does better there, and can't be much worse by chance.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError
+from peerfuse.fusion.evaluate.conformal import ConformalScores
+from peerfuse.fusion.evaluate.contest import Candidate, Contest, Evidence
+from peerfuse.fusion.evaluate.minimise import add_up_losses
+from peerfuse.fusion.evaluate.scoring import taken
 from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.predictions import Numbers, Predictions
-from peerfuse.fusion.rules.ballot import Ballot
-from peerfuse.fusion.rules.base import SummedRule, Weighting
+from peerfuse.fusion.formats.calibration_file import Calibration, Tempering
+from peerfuse.fusion.predictions import Predictions
+from peerfuse.fusion.rules.base import UNWEIGHTED, Rule, ScreeningRule, Weighting
 from peerfuse.fusion.rules.support import usual_exponent
+from peerfuse.fusion.rules.table import AUTO, RULES, choose_rule
+from peerfuse.fusion.runtime.steps import Method
 
-FIT_SHARE = 0.4
-MIN_ROWS, MAX_FIT_ROWS, MAX_SCORES = 30, 4000, 5000
-PRIOR = 4.0  # the pull of the log-weights towards the rule's own, in rows' worth of log-likelihood
-SHARPNESS = 4  # a mixture is underconfident; unsharpened, the fit would mend that at the cost of accuracy
-
-
-def true_class_probability(proba: Array, y: Array) -> Array:
-    """`y` holds class indices, with -1 for a class that no site knows."""
-    return np.where(y >= 0, proba[np.arange(len(y)), y], 0.0)
+MAX_ROWS = 9000
 
 
-def learn_weighting(rule: SummedRule, ballots: Mapping[str, Ballot], facts: Facts, y: Array) -> Weighting:
-    """Maximum likelihood of the labels, with a prior that keeps a few rows from overruling the sites' holdouts."""
-    from scipy.optimize import minimize
+@dataclass(frozen=True)
+class Learned:
+    """The winner, and its live answers on this party's rows that are fit to set conformal thresholds."""
 
-    exponent = usual_exponent(facts.task)
+    rule: Rule
+    weighting: Weighting
+    tempering: Tempering | None
+    said: Predictions
+    y: Array
 
-    def weighting(theta: Array) -> Weighting:
-        weights = dict(zip(ballots, np.exp(theta[1:] - theta[1:].mean()).tolist(), strict=True))
-        return Weighting(weights=weights, exponent=exponent * math.exp(theta[0]) if rule.needs_distance else None)
+    def as_calibration(
+        self,
+        facts: Facts,
+        scores: ConformalScores,
+        fingerprints: dict[str, str],
+        missing: dict[str, str],
+        holdouts: tuple[str, ...] = (),
+    ) -> Calibration:
+        """`fingerprints` are those of the sites that voted. Each is given a weight, if only of 1."""
+        if not scores.of_all:
+            raise InputError("the swarm knows no spread for these rows; give the sites holdout_data, or add a site")
+        weights = {name: self.weighting.weights.get(name, 1.0) for name in fingerprints}
+        exponent = self.weighting.exponent
+        if exponent is None and self.rule.base(facts).needs_distance:
+            exponent = usual_exponent(facts.task)
+        return Calibration(
+            task=facts.task.name,
+            rule=self.rule.name,
+            weighting=Weighting(weights=weights, exponent=exponent),
+            fingerprints=fingerprints,
+            scores=scores.of_all,
+            class_scores=scores.by_class,
+            tempering=self.tempering,
+            holdouts=holdouts,
+            missing=missing,
+        )
 
-    def loss(theta: Array) -> float:
-        fused = rule.fuse(ballots, facts, weighting(theta))
-        if not isinstance(fused, Numbers):
-            sharp = fused.proba**SHARPNESS
-            misfit = -np.log(true_class_probability(sharp / sharp.sum(axis=1, keepdims=True), y) + 0.01).sum()
-        else:
-            misfit = len(y) / 2 * np.log(np.mean((fused.mean - y) ** 2) + 1e-300)
-        return float(misfit + PRIOR * theta @ theta / 2) / len(y)
 
-    limits = [(-3, math.log(15.9 / exponent))] + [(-8, 8)] * len(ballots)
-    return weighting(minimize(loss, np.zeros(len(limits)), method="L-BFGS-B", bounds=limits, options={"maxiter": 50}).x)
-
-
-def split_rows(count: int) -> tuple[Array, Array]:
-    """The rows that fit the weights, and the others, which set the widths."""
-    if count < MIN_ROWS:
-        raise InputError(f"calibrating needs {MIN_ROWS} labelled rows or more that the swarm can predict; got {count}")
-    order, cut = np.random.default_rng(0).permutation(count), min(int(FIT_SHARE * count), MAX_FIT_ROWS)
-    return order[:cut], order[cut : cut + MAX_SCORES]
+def rules_to_try(name: str, facts: Facts, masked: bool) -> list[Rule]:
+    """The default comes first. A rule that the asker names is the only one."""
+    rules = [choose_rule(name, facts)]
+    if name != AUTO:
+        return rules
+    for other in RULES:
+        if other.name != rules[0].name and not (masked and isinstance(other, ScreeningRule)):
+            with contextlib.suppress(InputError):  # these sites can't use it
+                rules.append(choose_rule(other.name, facts))
+    return rules
 
 
-def conformal_scores(fused: Predictions, y: Array) -> tuple[float, ...]:
-    if not isinstance(fused, Numbers):
-        scores = 1 - true_class_probability(fused.proba, y)
-    else:
-        scores = np.abs(fused.mean - y) / fused.std
-    return tuple(np.sort(scores[np.isfinite(scores)]).tolist())
+def learn(evidence: Evidence, facts: Facts, rules: Sequence[Rule]) -> Method[Learned]:
+    default = Candidate(rules[0], UNWEIGHTED, (yield from evidence.ask(rules[0], UNWEIGHTED)))
+    contest = yield from Contest.around(default, evidence, facts)
+
+    unweighted = [(yield from contest.tempered(default))]
+    for rule in rules[1:]:
+        unweighted.append((yield from contest.tempered((yield from contest.candidate(rule, UNWEIGHTED)))))
+    on_fit_rows = yield from add_up_losses([contest.total_loss(candidate) for candidate in unweighted])
+
+    finalists = [unweighted[place] for place in sorted({0, int(on_fit_rows.argmin())})]
+    if len(evidence.sites) > 1:
+        for candidate in list(finalists):
+            finalists.append((yield from contest.weighted(candidate)))
+
+    best = default
+    for candidate in finalists:
+        if (yield from contest.safely_beats(candidate, best)):
+            best = candidate
+
+    if best.said is not default.said:
+        best = replace(best, said=(yield from evidence.ask(best.rule, best.weighting)))
+    if best.tempering:  # it has few numbers to fit, so it may as well see all the rows
+        best = yield from contest.tempered(best, contest.fit | contest.test)
+
+    # Weights flatter the rows that they were fitted on, which would make intervals too narrow.
+    unspoilt = contest.test if best.weighting.weights else contest.fit | contest.test
+    unspoilt = unspoilt & best.said.answered
+    said = contest.corrected(taken(best.said, unspoilt), best.tempering)
+    return Learned(best.rule, best.weighting, best.tempering, said, evidence.y[unspoilt])

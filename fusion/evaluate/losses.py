@@ -1,4 +1,4 @@
-"""Comparing two predictors on the same labelled rows."""
+"""Comparing two predictors by their losses on the same labelled rows."""
 
 from typing import NamedTuple
 
@@ -12,11 +12,16 @@ Z95 = 1.96
 
 
 class Gain(NamedTuple):
-    """The share by which an error is lower than another, and its 95% interval."""
+    """How much better one predictor is than another, with a 95% interval. For a loss, it is a share of the other's."""
 
     middle: float
     low: float
     high: float
+
+
+def true_class_probability(proba: Array, y: Array) -> Array:
+    """`y` holds class indices, with -1 for a class that no site knows."""
+    return np.where(y >= 0, proba[np.arange(len(y)), y], 0.0)
 
 
 def losses(said: Predictions, y: Array) -> Array:
@@ -32,11 +37,17 @@ def as_error(mean_loss: float, task: Task) -> float:
 
 
 def gain(ours: Array, theirs: Array, task: Task) -> Gain | None:
-    """From losses, on the rows that both answer. The interval is the delta method's, for the log of the ratio."""
+    """In RMSE or error rate, from `losses`, on the rows that both answer."""
     both = ~np.isnan(ours + theirs)
-    ours, theirs = ours[both], theirs[both]
+    return loss_gain(ours[both], theirs[both], is_root=isinstance(task, Regression))
+
+
+def loss_gain(ours: Array, theirs: Array, is_root: bool) -> Gain | None:
+    """The interval is the delta method's, for the log of the ratio of the mean losses."""
     if len(ours) < 2 or not ours.mean() or not theirs.mean():
         return None
     spread = np.std(ours / ours.mean() - theirs / theirs.mean(), ddof=1) / len(ours) ** 0.5
     ratios = ours.mean() / theirs.mean() * np.exp(np.array([0, Z95, -Z95]) * spread)
-    return Gain(*(1 - as_error(ratio, task) for ratio in ratios))
+    if is_root:
+        ratios = np.sqrt(ratios)
+    return Gain(*(1 - ratios).tolist())

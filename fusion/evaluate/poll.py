@@ -1,6 +1,8 @@
 """Each site's own vote on the asker's rows, for `evaluate` and `calibrate`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from peerfuse._types import Frozen
 from peerfuse.fusion.facts import Facts
@@ -21,6 +23,14 @@ class PollOptions(Frozen):
 
 class Ballots(Frozen):
     by_site: dict[str, Ballot]
+
+
+def joined_ballots(batches: Sequence[Ballots]) -> dict[str, Ballot]:
+    joined = {}
+    for name, first in batches[0].by_site.items():
+        parts: list[Any] = [batch.by_site[name] for batch in batches]
+        joined[name] = first.joined(parts)
+    return joined
 
 
 def poll(me: Seat, facts: Facts, options: PollOptions) -> Method[Ballots]:

@@ -1,5 +1,6 @@
 """peerfuse evaluate"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,20 +20,29 @@ from peerfuse.launcher.cli.common import (
     say_missing,
     warm_up,
 )
-from peerfuse.launcher.cli.source import TABLE_HELP, Source, is_model, refuse_for_model
-from peerfuse.launcher.console import print_json, print_table, progress_bar, say
+from peerfuse.launcher.cli.source import TABLE_HELP, Positive, Source, Threshold, is_model, refuse_for_model
+from peerfuse.launcher.console import print_json, print_table, printable, progress_bar, say
 
 if TYPE_CHECKING:
-    pass
+    from peerfuse.client.evaluation.base import Evaluation
+    from peerfuse.client.evaluation.request import Request
+
+METRIC_HELP = (
+    "What the verdict goes by: rmse (the default), mae or r2; for classes log_loss (the default), error, accuracy, "
+    "balanced_accuracy, auc, average_precision, brier, precision, recall or specificity."
+)
+AT_SITES_HELP = "Have each site score it on its own holdout instead. For a swarm, their inputs go to every site."
 
 
 def evaluate(
     source: Source,
     labelled: Annotated[Path | None, typer.Argument(help=f"Rows with their true target: {TABLE_HELP}")] = None,
-    at_sites: Annotated[
-        Path | None, typer.Option(metavar="SWARM", help="Have each site score the model on its own holdout instead.")
-    ] = None,
+    at_sites: Annotated[Path | None, typer.Option(metavar="SWARM", help=AT_SITES_HELP)] = None,
     report: Annotated[Path | None, typer.Option(help="Write a self-contained HTML report.")] = None,
+    metric: Annotated[str | None, typer.Option(help=METRIC_HELP)] = None,
+    by: Annotated[str | None, typer.Option(metavar="COL", help="Also score each group of this column.")] = None,
+    threshold: Threshold = None,
+    positive: Positive = None,
     rule: RuleName = None,
     coverage: Coverage = 0.9,
     calibration: CalibrationPath = None,
@@ -42,52 +52,76 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score each site alone, the plain average and the fusion: is this swarm worth joining?"""
-    warm_up(at_sites or source)
-    from peerfuse.client import evaluation
-    from peerfuse.tables.reading import read_table
-
+    if at_sites and labelled:
+        raise InputError("--at-sites uses the sites' holdouts, so it takes no labelled rows; give one or the other")
     if report:
         check_writable(report)
-    if at_sites:
-        if labelled or report or not is_model(source):
-            raise InputError("--at-sites takes a model file, and neither labelled rows nor --report")
-        _evaluate_at_sites(source, at_sites, key, as_json)
-        return
-    if labelled is None:
-        raise InputError("give a file of labelled rows; or, for a model, --at-sites SWARM")
-    table = read_table(labelled)
-    if is_model(source):
-        refuse_for_model(rule=rule, calibration=calibration, via=via)
-        summary = evaluation.evaluate_model(source, table, target, coverage)
-    else:
-        with open_swarm(source, key) as swarm, progress_bar("evaluating") as progress:
-            summary = evaluation.evaluate_swarm(swarm, table, target, rule, coverage, calibration, via, progress)
-    say_missing(summary["missing"])
-    if report:
-        from peerfuse.launcher.report.evaluation import render
+        if report.resolve() in [path.resolve() for path in (source, labelled, at_sites, calibration) if path]:
+            raise InputError(f"{report} is one of the inputs; write the report to another file")
 
-        write_whole(report, render(summary).encode())
+    warm_up(at_sites or source)
+    from peerfuse.client.evaluation.request import Request
+
+    request = Request(
+        metric=metric,
+        by=by,
+        target=target,
+        rule=rule,
+        coverage=coverage,
+        calibration=calibration,
+        threshold=threshold,
+        positive=positive,
+        via=via,
+    )
+    if at_sites:
+        evaluation = _at_sites(source, at_sites, request, key)
+    elif labelled:
+        evaluation = _on_rows(source, labelled, request, key)
+    else:
+        raise InputError("give a file of labelled rows; or --at-sites SWARM, to use the sites' holdouts")
+
+    say_missing(evaluation.missing)
+    if report:
+        write_whole(report, evaluation.to_html().encode())
         say(f"wrote {report}")
     if as_json:
-        print_json(summary)
+        print_json(evaluation.to_dict())
     else:
-        print_table(*evaluation.score_table(summary))
-        print(summary["verdict"])
+        _show(evaluation)
 
 
-def _evaluate_at_sites(model: Path, swarm: Path, key: Path | None, as_json: bool) -> None:
-    from peerfuse.client import evaluation
-    from peerfuse.client.estimator import load
+def _on_rows(source: Path, labelled: Path, request: "Request", key: Path | None) -> "Evaluation":
+    from peerfuse.client.evaluation.measuring import evaluate_model, evaluate_swarm
+    from peerfuse.tables.reading import read_table
 
-    stored = load(model).stored
-    with open_swarm(swarm, key) as running:
-        summary = evaluation.evaluate_at_sites(running, stored)
-    say_missing(summary["missing"])
-    if as_json:
-        print_json(summary)
-        return
-    sites = summary["sites"]
-    rows = [[name, s["rows"], s["own"], s["model"], evaluation.describe_gain(s["gain"])] for name, s in sites.items()]
-    print_table(["site", "holdout rows", "its own error", "the model's", "the model's is (95% interval)"], rows)
-    if tuned := [name for name, scores in sites.items() if scores["tuned_it"]]:
-        print(f"The holdouts of {', '.join(tuned)} also tuned this model, so its error there is a little optimistic.")
+    table = read_table(labelled)
+    if is_model(source):
+        refuse_for_model(rule=request.rule, calibration=request.calibration, via=request.via)
+        return evaluate_model(source, table, request)
+    with open_swarm(source, key) as swarm, progress_bar("evaluating") as progress:
+        return evaluate_swarm(swarm.session, table, replace(request, progress=progress))
+
+
+def _at_sites(source: Path, swarm_file: Path, request: "Request", key: Path | None) -> "Evaluation":
+    from peerfuse.client.evaluation.measuring_at_sites import evaluate_model_at_sites, evaluate_swarm_at_sites
+
+    if is_model(source):
+        if given := [name for name in ("metric", "by", "threshold", "positive") if getattr(request, name) is not None]:
+            raise InputError(f"a site reports only a model's RMSE or error rate, so --{given[0]} needs labelled rows")
+        with open_swarm(swarm_file, key) as swarm:
+            return evaluate_model_at_sites(swarm.session, source, request.via)
+
+    if source.resolve() != swarm_file.resolve():
+        raise InputError(f"a swarm is scored at its own sites: peerfuse evaluate {swarm_file} --at-sites {swarm_file}")
+    with open_swarm(swarm_file, key) as swarm, progress_bar("evaluating") as progress:
+        return evaluate_swarm_at_sites(swarm.session, replace(request, progress=progress))
+
+
+def _show(evaluation: "Evaluation") -> None:
+    first, *others = evaluation.tables()
+    print_table(first.header, first.rows)
+    for table in others:
+        print(printable(table.title))
+        print_table(table.header, table.rows)
+    for text in (*evaluation.notes, evaluation.verdict):
+        print(printable(text))

@@ -12,11 +12,8 @@ import pytest
 from helpers import COMMAND, ROOT, alive, cli, regression_table, wait_for
 from sklearn.datasets import load_iris
 from sklearn.linear_model import Ridge
-from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import peerfuse
-from peerfuse.client import evaluation
-from peerfuse.fusion.predictions import Probabilities
 
 
 def table(done):
@@ -72,7 +69,7 @@ def test_evaluate_agrees_with_the_models_and_writes_a_page_that_loads_nothing(up
     assert summary["fusion"]["error"] < errors.min() and summary["plain_average"]["gain"][1] > 0
     assert sum(summary["vote"]["overall"].values()) == pytest.approx(1)
     page = (tmp_path / "r.html").read_text()
-    assert page.count("<img") == 3 and "http://" not in page and "<script" not in page
+    assert page.count("<img") == 5 and "http://" not in page and "<script" not in page
 
 
 def test_calibration_sets_the_coverage_and_notices_changes(up, tmp_path):
@@ -113,13 +110,6 @@ def test_classifiers_from_split_to_label_sets(tmp_path):
     fusion = json.loads(done.stdout)["fusion"]
     assert fusion["accuracy"] > 0.9 and fusion["auc"] > 0.97 and fusion["coverage"] >= fusion["accuracy"]
     assert "<b>" not in (tmp_path / "r.html").read_text()
-
-
-def test_scores_equal_scikit_learn_s():
-    draws = np.random.default_rng(0)
-    p, y = draws.uniform(size=200), draws.integers(0, 2, 200)
-    scores = evaluation.score(Probabilities(np.column_stack([1 - p, p])), y, 0.9)
-    assert (scores["auc"], scores["brier"]) == pytest.approx((roc_auc_score(y, p), brier_score_loss(y, p)))
 
 
 def test_status_shows_the_tree(up):

@@ -1,0 +1,1 @@
+"""Evaluations: making them, and what they say."""

@@ -1,0 +1,215 @@
+"""An evaluation on the asker's labelled rows."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from peerfuse._types import Array
+from peerfuse.client.evaluation.base import Evaluation, TextTable, gain_columns, rival_dict, scores_dict
+from peerfuse.client.evaluation.wording import Tally, describe_gain
+from peerfuse.fusion.evaluate.scoring import Rival, Scores
+from peerfuse.fusion.predictions import Predictions
+
+AVERAGE, CONSTANT = "plain average", "constant guess"
+
+
+@dataclass(frozen=True)
+class Standings:
+    """The fusion and its rivals, on all the rows or on a group of them. A stored model has only the constant guess."""
+
+    fusion: Scores
+    constant: Rival
+    plain_average: Rival | None
+    sites: dict[str, Rival]
+
+    @property
+    def rivals(self) -> list[tuple[str, Rival]]:
+        average = [(AVERAGE, self.plain_average)] if self.plain_average else []
+        return [*self.sites.items(), (CONSTANT, self.constant), *average]
+
+    def to_dict(self) -> dict[str, Any]:
+        average = {"plain_average": rival_dict(self.plain_average)} if self.plain_average else {}
+        return {
+            "sites": {name: rival_dict(rival) for name, rival in self.sites.items()},
+            "constant": rival_dict(self.constant),
+            **average,
+            "fusion": scores_dict(self.fusion),
+        }
+
+
+class Predicted(NamedTuple):
+    """What the report's curves are drawn from."""
+
+    y: Array
+    fused: Predictions
+    plain_average: Predictions | None
+    sites: dict[str, Predictions]
+    label_sets: Array | None
+
+
+class Vote(NamedTuple):
+    """Each site's mean share of the weight: over all rows, and for each class or tenth of the target's range."""
+
+    groups: list[str]
+    overall: dict[str, float]
+    by_group: dict[str, list[float]]
+
+
+class Workings(NamedTuple):
+    """How the swarm came by its answers."""
+
+    vote: Vote
+    outliers: list[str]
+    root: str
+    tree: list[tuple[str, str]]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class EvaluationOnRows(Evaluation):
+    predicted: Predicted
+    overall: Standings
+    by: str | None = None
+    groups: dict[str, Standings] = field(default_factory=dict)
+    without: dict[str, Rival] = field(default_factory=dict)  # the fusion without each site
+    class_coverage: dict[str, float] = field(default_factory=dict)  # of the label sets
+    workings: Workings | None = None  # None for a stored model
+
+    @property
+    def rows(self) -> int:
+        return len(self.predicted.y)
+
+    @property
+    def verdict(self) -> str:
+        sentences = self._about_the_model() if self.of_model else self._about_the_sites()
+        against_constant = self.overall.constant.metric_gain
+        if against_constant and against_constant.high < 0:
+            sentences.append("It is clearly worse than a constant guess.")
+        elif against_constant and against_constant.low <= 0:
+            sentences.append("It is not clearly better than a constant guess.")
+        return " ".join(sentences)
+
+    def _about_the_model(self) -> list[str]:
+        value = self.overall.fusion.values[self.metric]
+        figure = "not defined" if value is None else f"{value:.4g}"
+        return [f"On these rows, the {self.standard.metric.title} of the {self.rule} model is {figure}."]
+
+    def _about_the_sites(self) -> list[str]:
+        metric, sites = self.standard.metric, self.overall.sites
+        tally = Tally.of({name: rival.metric_gain for name, rival in sites.items()})
+        sentences = [
+            f"The fusion clearly beats {len(tally.beaten)} of the {len(sites)} sites alone, by {metric.title}."
+        ]
+        if tally.ahead:
+            sentences.append(f"On these rows it is clearly worse than {', '.join(tally.ahead)}.")
+        elif tally.undecided:
+            sentences.append("For the others, these rows are too few to tell.")
+
+        best = self._best_site(self.overall)
+        if best and (gain := sites[best].metric_gain):
+            sentences.append(f"Against the best site, {best}, its {metric.title} is {describe_gain(gain, metric)}.")
+        return sentences
+
+    def _best_site(self, standings: Standings) -> str | None:
+        values = {name: rival.scores.values.get(self.metric) for name, rival in standings.sites.items()}
+        known = {name: value for name, value in values.items() if value is not None}
+        best = min if self.standard.metric.is_loss else max
+        return best(known, key=known.__getitem__, default=None)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = self._standard_notes()
+        if self.class_coverage:
+            name = min(self.class_coverage, key=self.class_coverage.__getitem__)
+            notes.append(f"The label sets cover the class {name} least: {self.class_coverage[name]:.1%} of its rows.")
+        if self.workings:
+            notes += [f"The robust rule overruled {name} on most rows." for name in self.workings.outliers]
+        return notes
+
+    def contenders(self, standings: Standings) -> list[tuple[str, Rival]]:
+        """The fusion comes last, with no gain on itself."""
+        name = "model" if self.of_model else f"fusion ({self.rule})"
+        return [*standings.rivals, (name, Rival(scores=standings.fusion))]
+
+    def tables(self) -> list[TextTable]:
+        tables = [self.score_table(), self.group_table(), self.contribution_table()]
+        return [table for table in tables if table.rows]
+
+    def score_table(self) -> TextTable:
+        metric = self.standard.metric
+        titles = {each.name: each.title for each in self.shown_metrics}
+        if self.standard.task.name == "regression":
+            titles |= {"coverage": f"in {self.standard.coverage:.0%} interval", "width": "its width"}
+        elif self.predicted.label_sets is not None:
+            titles |= {"coverage": "in label set", "set_size": "its size"}
+
+        rows = [
+            [name, rival.scores.rows, *map(rival.scores.values.get, titles), describe_gain(rival.metric_gain, metric)]
+            for name, rival in self.contenders(self.overall)
+        ]
+        header = ["", "rows", *titles.values(), f"the {self.subject}'s {metric.title} (95% interval)"]
+        return TextTable(f"Scores on {self.rows:,} labelled rows", header, rows, strong=[len(rows) - 1])
+
+    def group_table(self) -> TextTable:
+        metric = self.standard.metric
+        header = [self.by or "", "rows", self.subject, CONSTANT]
+        if not self.of_model:
+            header += [AVERAGE, "best site", "alone", "against it (95% interval)"]
+
+        rows = []
+        for group, standings in self.groups.items():
+            row: list[object] = [group, standings.fusion.rows, standings.fusion.values.get(metric.name)]
+            row.append(standings.constant.scores.values.get(metric.name))
+            if standings.plain_average:
+                best = self._best_site(standings)
+                site = standings.sites[best] if best else Rival(scores=Scores(rows=0, values={}))
+                row.append(standings.plain_average.scores.values.get(metric.name))
+                row += [best, site.scores.values.get(metric.name), describe_gain(site.metric_gain, metric)]
+            rows.append(row)
+        return TextTable(f"The {metric.title} by {self.by}", header, rows)
+
+    def contribution_table(self) -> TextTable:
+        metric = self.standard.metric
+        header = ["site", "rows", f"{metric.title} without it", "with it (95% interval)"]
+        rows = [
+            [name, rival.scores.rows, rival.scores.values.get(metric.name), describe_gain(rival.metric_gain, metric)]
+            for name, rival in self.without.items()
+        ]
+        return TextTable("What the fusion loses without each site", header, rows)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A line for each site, the baselines and the fusion. With `by`, the index has the group first."""
+        overall = self._frame(self.overall)
+        if self.without:
+            overall["fusion_without"] = [
+                self.without[name].scores.values.get(self.metric) if name in self.without else None
+                for name in overall.index
+            ]
+        if not self.groups:
+            return overall
+        frames = [overall, *map(self._frame, self.groups.values())]
+        return pd.concat(frames, keys=["(all)", *self.groups], names=["group", "predictor"])
+
+    def _frame(self, standings: Standings) -> pd.DataFrame:
+        names = [*(name for name, _ in standings.rivals), self.subject]
+        columns = ["rows", *self.overall.fusion.values, *gain_columns(None)]
+        lines = [scores_dict(rival.scores) | gain_columns(rival.metric_gain) for _, rival in self.contenders(standings)]
+        return pd.DataFrame(lines, pd.Index(names, name="predictor"), columns, float).astype({"rows": int})
+
+    def to_dict(self) -> dict[str, Any]:
+        summary: dict[str, Any] = {"rows": self.rows}
+        summary |= self._common_keys() | self.overall.to_dict()
+        if self.class_coverage:
+            summary["fusion"]["class_coverage"] = self.class_coverage
+        if self.by:
+            summary["by"] = self.by
+            summary["groups"] = {name: standings.to_dict() for name, standings in self.groups.items()}
+        if self.workings:
+            summary["without"] = {name: rival_dict(rival) for name, rival in self.without.items()}
+            summary |= self.workings._asdict() | {"vote": self.workings.vote._asdict()}
+        return summary
+
+    def to_html(self) -> str:
+        from peerfuse.client.report.evaluation import report_on_rows
+
+        return report_on_rows(self)

@@ -1,0 +1,59 @@
+"""What an asker wants of an evaluation, and the standard that follows from it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from peerfuse._types import Array
+from peerfuse.client.calibrated import GivenCalibration
+from peerfuse.client.predicting import check_coverage
+from peerfuse.client.stages import Progress
+from peerfuse.errors import InputError
+from peerfuse.fusion.evaluate.adjustment import find_positive, make_cutoff
+from peerfuse.fusion.evaluate.metrics import AT_A_THRESHOLD, find_metric
+from peerfuse.fusion.evaluate.scoring import Standard
+from peerfuse.fusion.tasks import Task, classes_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The keywords of `Swarm.evaluate`."""
+
+    metric: str | None = None
+    by: str | None = None
+    target: str | None = None
+    rule: str | None = None
+    coverage: float = 0.9
+    calibration: GivenCalibration = None
+    threshold: float | None = None
+    positive: object = None
+    via: str | None = None
+    progress: Progress | None = None
+
+    def standard(self, task: Task, y: Array | None, target_range: tuple[float, float] | None = None) -> Standard:
+        """`y` holds the labels, if the asker has them."""
+        check_coverage(self.coverage)
+        classes, metric = classes_of(task), find_metric(self.metric, task)
+        cutoff = None if self.threshold is None else make_cutoff(self.threshold, self.positive, classes)
+
+        positive = find_positive(self.positive, classes)
+        if positive is None and metric in AT_A_THRESHOLD:
+            raise InputError(f"the {metric.title} needs `positive`: one of {', '.join(classes[:12])}")
+        if positive is None and len(classes) == 2:
+            positive = _rarer_class(classes, y)
+
+        return Standard(
+            task=task,
+            metric_name=metric.name,
+            coverage=float(self.coverage),
+            positive=positive,
+            cutoff=cutoff,
+            target_range=target_range,
+        )
+
+
+def _rarer_class(classes: tuple[str, ...], y: Array | None) -> str:
+    """Or, with no labels to count, the second. The evaluation names the one that it took."""
+    if y is not None and np.sum(y == 0) < np.sum(y == 1):
+        return classes[0]
+    return classes[1]

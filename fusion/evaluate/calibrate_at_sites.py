@@ -1,0 +1,83 @@
+"""Calibrating on the sites' holdouts, from sums over their rows."""
+
+from pydantic import Field
+
+from peerfuse._types import Frozen
+from peerfuse.errors import InputError
+from peerfuse.fusion.evaluate.at_sites import masks_for_rule
+from peerfuse.fusion.evaluate.calibration import MAX_ROWS, learn, rules_to_try
+from peerfuse.fusion.evaluate.conformal import pooled_scores
+from peerfuse.fusion.evaluate.contest import Evidence
+from peerfuse.fusion.evaluate.holdouts import LEAST_ROWS, all_show_votes, ask_about, poll_about, share_holdouts
+from peerfuse.fusion.evaluate.recount import no_predictions
+from peerfuse.fusion.facts import Facts
+from peerfuse.fusion.formats.calibration_file import Calibration
+from peerfuse.fusion.predictions import Predictions
+from peerfuse.fusion.rules.ballot import Ballot
+from peerfuse.fusion.rules.base import Rule, Weighting
+from peerfuse.fusion.rules.table import RuleName
+from peerfuse.fusion.runtime.job import Job
+from peerfuse.fusion.runtime.seat import Seat
+from peerfuse.fusion.runtime.steps import Method, gather
+from peerfuse.fusion.tasks import classes_of
+
+
+class CalibrateOptions(Frozen):
+    hosts: tuple[str, ...] = Field(min_length=1)
+    rule: RuleName
+    most_rows: int = Field(default=MAX_ROWS, ge=1, le=MAX_ROWS)  # of all the hosts together
+
+
+class Calibrated(Frozen):
+    calibration: Calibration
+    hosts_absent: dict[str, str]
+    could_weight: bool  # whether single votes could be seen
+
+
+def calibrate_at_sites(me: Seat, facts: Facts, options: CalibrateOptions) -> Method[Calibrated]:
+    rules = rules_to_try(options.rule, facts, me.masked)
+    least, most = 2 * LEAST_ROWS, options.most_rows // len(options.hosts)  # the rows are used in two parts
+    holdouts = yield from share_holdouts(me, facts.task, options.hosts, least, most)
+    if not holdouts.inputs:
+        causes = [f"site {name}: {why}" for name, why in holdouts.absent.items()]
+        raise InputError("; ".join(["no site could share its holdout", *causes[:1]]))
+
+    own_ballots: dict[str, Ballot] = {}
+    to_weight: set[str] = set()
+    if could_weight := (yield from all_show_votes(me, "calibrate")):
+        for host, rows in holdouts.inputs.items():
+            ballots = yield from poll_about(me, facts, rows)
+            to_weight |= set(ballots)
+            if host == me.name:
+                own_ballots = ballots
+
+    silent: dict[str, str] | None = None  # on this member's holdout, if it is a host
+
+    def ask(rule: Rule, weighting: Weighting) -> Method[Predictions]:
+        nonlocal silent
+        said = no_predictions(facts.task, 0)
+        for host, rows in holdouts.inputs.items():
+            if heard := (yield from ask_about(me, facts, host, rows, rule.name, weighting)):
+                said, silent = heard.said, heard.silent
+        return said
+
+    learned = yield from learn(Evidence(holdouts.y, ask, own_ballots, tuple(sorted(to_weight))), facts, rules)
+    scores = yield from pooled_scores(learned.said, learned.y, classes_of(facts.task))
+
+    first, *others = (yield from gather(dict[str, str], silent)).values()
+    missing = {name: why for name, why in first.items() if all(name in other for other in others)}
+    voting = None if me.refusal or me.name in missing else me.site.fingerprint
+    fingerprints = yield from gather(str, voting)
+
+    calibration = learned.as_calibration(facts, scores, fingerprints, missing, tuple(holdouts.inputs))
+    return Calibrated(calibration=calibration, hosts_absent=holdouts.absent, could_weight=could_weight)
+
+
+CALIBRATE_AT_SITES = Job(
+    "calibrate at the sites",
+    CalibrateOptions,
+    Calibrated,
+    permission="predict",
+    masks=lambda options: masks_for_rule(options.rule),
+    method=calibrate_at_sites,
+)

@@ -1,0 +1,81 @@
+"""How strange each label is, given the prediction. Quantiles of these scores set intervals and label sets."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from peerfuse._types import Array
+from peerfuse.fusion.evaluate.holdouts import LEAST_ROWS
+from peerfuse.fusion.evaluate.losses import true_class_probability
+from peerfuse.fusion.evaluate.minimise import add_up_losses
+from peerfuse.fusion.predictions import Numbers, Predictions
+from peerfuse.fusion.runtime.steps import Method, compute
+
+# Scores that are pooled over sites are rounded up to one of these.
+NUMBER_GRID = np.geomspace(1e-3, 1e6, 2000)  # in steps of 1%
+CLASS_GRID = np.append(1 / (1 + np.exp(-np.linspace(-14, 14, 561))), 1.0)  # in steps of 5% of the odds
+
+
+class ConformalScores(NamedTuple):
+    """Each is sorted."""
+
+    of_all: tuple[float, ...]
+    by_class: dict[str, tuple[float, ...]] | None
+
+
+def exact_scores(said: Predictions, y: Array, classes: tuple[str, ...]) -> ConformalScores:
+    if isinstance(said, Numbers):
+        return ConformalScores(_in_order(_in_stds(said, y)), None)
+    scores = 1 - true_class_probability(said.proba, y)
+    by_class = {name: _in_order(scores[y == place]) for place, name in enumerate(classes)}
+    return ConformalScores(_in_order(scores), by_class)
+
+
+def pooled_scores(said: Predictions, y: Array, classes: tuple[str, ...]) -> Method[ConformalScores]:
+    """Those of all members' rows, from one sum of histograms."""
+    if isinstance(said, Numbers):
+        counts = yield from add_up_losses(_histogram(_in_stds(said, y), NUMBER_GRID))
+        return ConformalScores(_in_order(_spread_out(counts, NUMBER_GRID)), None)
+
+    own = yield from compute(
+        lambda: [_class_histogram(1 - proba, y == place) for place, proba in enumerate(said.proba.T)]
+    )
+    counts = yield from add_up_losses(np.array(own))
+    by_class = {name: _in_order(_spread_out(line, CLASS_GRID)) for name, line in zip(classes, counts, strict=True)}
+    return ConformalScores(_in_order(np.concatenate(list(by_class.values()))), by_class)
+
+
+def _in_stds(said: Numbers, y: Array) -> Array:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        scores = np.abs(said.mean - y) / said.std
+    return np.asarray(scores[np.isfinite(scores)])
+
+
+def _class_histogram(scores: Array, is_of_class: Array) -> Array:
+    """Every member can know each row's probabilities, so one row's score would give its label away.
+
+    So rows with neighbouring scores form groups, and a group's count of the class is spread evenly over its rows.
+    """
+    groups = len(scores) // LEAST_ROWS
+    if not groups:
+        return np.zeros(len(CLASS_GRID))
+    group = np.arange(len(scores)) * groups // len(scores)
+    order = np.argsort(scores, kind="stable")
+    rates = np.bincount(group, is_of_class[order]) / np.bincount(group)
+    return _histogram(scores[order], CLASS_GRID, rates[group])
+
+
+def _histogram(scores: Array, grid: Array, weights: Array | None = None) -> Array:
+    cells = np.minimum(np.searchsorted(grid, scores), len(grid) - 1)
+    return np.bincount(cells, weights, minlength=len(grid)).astype(float)
+
+
+def _spread_out(counts: Array, grid: Array) -> Array:
+    """A score for each row that the histogram counts. The k-th stands where the count passes k − ½."""
+    running = np.cumsum(counts)
+    ranks = np.arange(round(running[-1])) + 0.5
+    return np.asarray(grid[np.minimum(np.searchsorted(running, ranks), len(grid) - 1)])
+
+
+def _in_order(scores: Array) -> tuple[float, ...]:
+    return tuple(np.sort(scores).tolist())
