@@ -24,11 +24,12 @@ class InMemorySwarm:
         masked: bool = False,
         classes: tuple[str, ...] | None = None,
         seed: int = 0,
+        target_range: tuple[float, float] | None = None,
     ) -> None:
         self.sites, self.quorum, self.masked = dict(sites), quorum, masked
         self._draws = random.Random(seed)
         self.facts = Facts()
-        self.survey = self.ask(SURVEY, SurveyOptions(classes=classes))
+        self.survey = self.ask(SURVEY, SurveyOptions(classes=classes, target_range=target_range))
         self.facts = self.survey.facts
 
     def ask(self, job: Job[Options, Outcome], options: Options, opener: str | None = None) -> Outcome:

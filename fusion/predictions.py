@@ -31,6 +31,13 @@ class Numbers:
         reach = stds * self.std
         return Numbers(self.mean, self.std, self.mean - reach, self.mean + reach)
 
+    def clipped(self, bounds: tuple[float, float] | None) -> "Numbers":
+        """With the predictions and intervals inside the target's range, if it has one."""
+        if bounds is None:
+            return self
+        lower, upper = (None if end is None else np.clip(end, *bounds) for end in (self.lower, self.upper))
+        return Numbers(np.clip(self.mean, *bounds), self.std, lower, upper)
+
 
 @dataclass(frozen=True)
 class Probabilities:

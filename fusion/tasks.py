@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from peerfuse._types import Array, Frozen
+from peerfuse.tables.names import label
 
 
 class Regression(Frozen):
@@ -16,6 +17,8 @@ class Regression(Frozen):
     name: Literal["regression"] = "regression"
     centre: float = 0.0
     scale: float | None = None
+    limit: float = np.inf  # a label further than this from the centre is a fill value
+    range: tuple[float, float] | None = None  # that predictions and intervals stay inside
 
     @property
     def outputs(self) -> int:
@@ -41,8 +44,8 @@ class Classification(Frozen):
         return {name: place for place, name in enumerate(self.classes)}
 
     def places(self, labels: Sequence[str] | Array) -> Array:
-        """Where each label stands among the classes, with -1 for any other."""
-        return np.array([self._places.get(name, -1) for name in labels], np.intp)
+        """Where each label stands among the classes, with -1 for any other. A number stands for its spelling."""
+        return np.array([self._places.get(label(name), -1) for name in labels], np.intp)
 
     def widen(self, proba: Array, labels: Sequence[str]) -> Array:
         """From a column for each of `labels` to one for each class. Columns with the same label add up."""

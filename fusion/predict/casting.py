@@ -5,6 +5,7 @@ import numpy as np
 from peerfuse.experts.expert import ModelFailure, Vote
 from peerfuse.experts.site import LoadedSite
 from peerfuse.fusion.facts import Facts
+from peerfuse.fusion.predict.adapting import adapt
 from peerfuse.fusion.predict.distance import distance
 from peerfuse.fusion.predict.own_density import locate_peak
 from peerfuse.fusion.rules.ballot import Ballot, ClassBallot, NumberBallot, blank_ballot
@@ -16,16 +17,18 @@ from peerfuse.tables.rows import Rows
 UNMEASURED_BRIER = 0.5  # for a classifier with no holdout: that of a coin
 
 
-def cast_ballot(me: Seat, facts: Facts, rows: Rows, with_distance: bool = False) -> Method[Ballot]:
+def cast_ballot(
+    me: Seat, facts: Facts, rows: Rows, with_distance: bool = False, adapted: bool = True
+) -> Method[Ballot]:
     """A site that can't vote, or won't, casts a blank ballot with the reason."""
     try:
         site = me.site
-        return (yield from query(lambda: _ask_expert(me, site, facts, rows, with_distance)))
+        return (yield from query(lambda: _ask_expert(me, site, facts, rows, with_distance, adapted)))
     except ModelFailure as failure:
         return blank_ballot(facts.task, len(rows), str(failure))
 
 
-def _ask_expert(me: Seat, site: LoadedSite, facts: Facts, rows: Rows, with_distance: bool) -> Ballot:
+def _ask_expert(me: Seat, site: LoadedSite, facts: Facts, rows: Rows, with_distance: bool, adapted: bool) -> Ballot:
     if with_distance and site.train is None:
         raise ModelFailure("it has no train_data")
     me.queries += len(rows)
@@ -40,6 +43,8 @@ def _ask_expert(me: Seat, site: LoadedSite, facts: Facts, rows: Rows, with_dista
             locate_peak(me, ballot, rows)
     if with_distance:
         ballot.distance = distance(site, facts, rows)
+    if adapted:
+        adapt(ballot, site, facts.task)
     return ballot
 
 

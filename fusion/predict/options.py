@@ -47,6 +47,7 @@ class Fusion(Frozen):
     abstentions: dict[str, Abstention]
     overruled: dict[str, Overruled]  # by a screening rule
     trace: Array | None  # of the cigar solver: by iteration, row and member
+    warnings: tuple[str, ...] = ()
 
 
 def cells_per_row(facts: Facts, members: int, shares_ballots: bool, cigar: Cigar | None = None) -> int:

@@ -1,6 +1,7 @@
 """The main job: one fused prediction for each row of a batch."""
 
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from peerfuse.errors import InputError
 from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.predict.casting import cast_ballot
 from peerfuse.fusion.predict.cigar import cigar
+from peerfuse.fusion.predict.claims import Claim, claim, warnings_about
 from peerfuse.fusion.predict.densities import Recount, search
 from peerfuse.fusion.predict.options import MAX_CELLS, Fusion, PredictOptions, cells_per_row
 from peerfuse.fusion.predict.roll import Roll, call_roll, share_ballots
@@ -21,7 +23,7 @@ from peerfuse.fusion.runtime.job import EITHER_WAY, Job, Masks
 from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.steps import Method, Sum, Total, compute
 from peerfuse.fusion.runtime.sums import REALS
-from peerfuse.fusion.tasks import Classification
+from peerfuse.fusion.tasks import Classification, Regression
 
 SMALLEST_MASKED_WEIGHT = 2.0 ** (40 - REALS.fraction_bits)  # a total weight above this is right to 12 digits
 LARGEST_MASKED_VOTE = REALS.largest**0.5 / 4  # in the origin's unit, so that a squared difference fits
@@ -33,7 +35,8 @@ def predict(me: Seat, facts: Facts, options: PredictOptions) -> Method[Fusion | 
     if len(options.rows) * cells > MAX_CELLS:
         raise InputError("the batch is over the limit for one job; ask for fewer rows at a time")
 
-    ballot = yield from cast_ballot(me, facts, options.rows, rule.base(facts).needs_distance)
+    base = rule.base(facts)
+    ballot = yield from cast_ballot(me, facts, options.rows, base.needs_distance, base.adapts)
     count = _Count(me, facts, options, ballot)
     if isinstance(rule, ScreeningRule):
         said = yield from count.by_screening(rule)
@@ -65,6 +68,7 @@ class _Count:
     no_spread: Array | None = None  # the rows on which no voter knows or can borrow one
     overruled: dict[str, Overruled] = field(default_factory=dict)
     trace: Array | None = None
+    warnings: tuple[str, ...] = ()
 
     def in_one_sum(self, rule: SummedRule) -> Method[Predictions | None]:
         me, ballot, origin = self.me, self.ballot, Origin.of(self.facts.task)
@@ -77,10 +81,26 @@ class _Count:
             origin = yield from centre_on_votes(ballot, origin)
 
         terms = rule.terms(ballot, self._power(rule), origin)
+        if rule.doubts_claims and self.facts.unchecked:
+            return (yield from self._sum_with_claims(rule, terms, origin))
+
         total: Total = yield Sum(terms, REALS, None if self.roll else ballot.abstention(masked=False), True)
         if not me.opens:
             return None
         self.roll = self.roll or Roll.of(me, total.read_notes(Abstention), len(ballot.ok))
+        return rule.read(total.values, self.roll.voters, self.facts.task, origin)
+
+    def _sum_with_claims(self, rule: SummedRule, terms: Array, origin: Origin) -> Method[Predictions | None]:
+        me, ballot = self.me, self.ballot
+        assert isinstance(ballot, NumberBallot)
+        total: Total = yield Sum(terms, REALS, (yield from claim(ballot, origin.unit, me.masked)), True)
+        if not me.opens:
+            return None
+
+        claims = total.read_notes(Claim)
+        abstentions = {name: each.abstention for name, each in claims.items() if each.abstention}
+        self.roll = self.roll or Roll.of(me, abstentions, len(ballot.ok))
+        self.warnings = warnings_about(claims)
         return rule.read(total.values, self.roll.voters, self.facts.task, origin)
 
     def by_solver(self, rule: SummedRule, ballot: NumberBallot) -> Method[Predictions | None]:
@@ -116,7 +136,10 @@ class _Count:
         if isinstance(said, Numbers):
             if self.no_spread is not None and said.lower is None:
                 said = Numbers(said.mean, np.where(self.no_spread, np.nan, said.std))
-            said = said.with_interval(self.options.coverage)
+            if bounds := cast(Regression, self.facts.task).range:
+                said = said.clipped(bounds).with_interval(self.options.coverage).clipped(bounds)
+            else:
+                said = said.with_interval(self.options.coverage)
         enough = self.roll.voters >= self.me.needed
         return Fusion(
             rule=rule.name,
@@ -127,6 +150,7 @@ class _Count:
             abstentions=self.roll.abstentions,
             overruled=self.overruled,
             trace=self.trace,
+            warnings=self.warnings,
         )
 
     def _power(self, rule: SummedRule) -> Array:

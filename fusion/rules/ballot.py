@@ -65,8 +65,13 @@ class _Ballot:
     def joined(cls, parts: Sequence[Self]) -> Self:
         """One site's ballots on several batches. The rest comes from the batch that it did best on."""
         best = max(parts, key=lambda part: part.ok.sum())
-        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in best._filled()}
+        arrays = {name: np.concatenate([part._column(name) for part in parts]) for name in best._filled()}
         return replace(best, **arrays)  # type: ignore[arg-type]
+
+    def _column(self, name: str) -> Array:
+        """A blank ballot leaves some fields out."""
+        values = getattr(self, name)
+        return np.ones(len(self.ok)) if values is None else np.asarray(values)
 
     def _filled(self) -> list[str]:
         return [name for name in self.ROWWISE if getattr(self, name) is not None]
@@ -74,11 +79,12 @@ class _Ballot:
 
 @dataclass(kw_only=True)
 class NumberBallot(_Ballot):
-    ROWWISE = ("ok", "distance", "mean", "std")
+    ROWWISE = ("ok", "distance", "mean", "std", "local_error")
 
     mean: Array
     std: Array  # NaN where a point predictor has no holdout
     peak: Peak | None = None
+    local_error: Array | None = None  # as `error`, but among holdout rows with a prediction like each row's
 
     def predictions(self) -> Numbers:
         return Numbers(np.where(self.ok, self.mean, np.nan), np.where(self.ok, self.std, np.nan))
@@ -90,6 +96,13 @@ class ClassBallot(_Ballot):
 
     proba: Array  # a column for each of the swarm's classes
     known: Array  # which of them the site has seen
+    rebase: Array | None = None  # for each, the factor that brings its probability to its rate on the holdout
+
+    def rebased(self) -> Array:
+        if self.rebase is None:
+            return self.proba
+        scaled = self.proba * self.rebase
+        return np.asarray(scaled / np.where(self.ok, scaled.sum(axis=1), 1)[:, None])
 
     def predictions(self) -> Probabilities:
         return Probabilities(np.where(self.ok[:, None], self.proba, np.nan))

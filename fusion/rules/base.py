@@ -46,6 +46,8 @@ class SummedRule(ABC):
 
     name: ClassVar[str]
     needs_distance: ClassVar[bool] = False
+    adapts: ClassVar[bool] = False  # it needs what a site's holdout says about each vote
+    doubts_claims: ClassVar[bool] = False  # it warns of a site that takes over the vote by claiming a tiny spread
     is_product: ClassVar[bool] = True  # of the densities, so that a solver can climb it or search it
     tempered: ClassVar[bool] = True  # the product's powers are scaled to add up to one
     squares_means: ClassVar[bool] = False  # so they must be measured from their own mean, which takes another sum
@@ -103,10 +105,13 @@ class SummedRule(ABC):
         if votes := [ballot.mean * ballot.ok for ballot in ballots.values() if isinstance(ballot, NumberBallot)]:
             origin = Origin(np.sum(votes, axis=0) / np.maximum(voters, 1), origin.unit)
         terms = [self.terms(own, self.power(name, own, facts, weighting), origin) for name, own in ballots.items()]
-        return self.read(np.sum(terms, axis=0), voters, facts.task, origin)
+        said = self.read(np.sum(terms, axis=0), voters, facts.task, origin)
+        return (
+            said.clipped(facts.task.range) if isinstance(said, Numbers) and isinstance(facts.task, Regression) else said
+        )
 
     def base(self, facts: Facts) -> "SummedRule":
-        """The rule whose weights are used: for a summed rule, itself."""
+        """The rule whose weights are used: for a summed rule, itself, in the form that suits these sites."""
         return self
 
 

@@ -7,6 +7,7 @@ from peerfuse.fusion.rules.poe import ProductOfExperts
 class GeneralisedProduct(ProductOfExperts):
     name = "gpoe"
     tempered = True
+    doubts_claims = True
 
     def read_numbers(self, total: Array, voters: Array) -> tuple[Array, Array]:
         mean, variance = super().read_numbers(total, voters)

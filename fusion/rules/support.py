@@ -23,6 +23,7 @@ def usual_exponent(task: Task) -> float:
 class Support(SummedRule):
     name = "support"
     needs_distance = True
+    doubts_claims = True
 
     def trust(self, ballot: Ballot, facts: Facts, weighting: Weighting) -> Array:
         assert ballot.distance is not None

@@ -6,6 +6,7 @@ from pydantic import AfterValidator
 
 from peerfuse.errors import InputError
 from peerfuse.fusion.facts import Facts
+from peerfuse.fusion.rules.adaptive import Adaptive
 from peerfuse.fusion.rules.base import Rule, SummedRule
 from peerfuse.fusion.rules.gpoe import GeneralisedProduct
 from peerfuse.fusion.rules.mean import PlainAverage
@@ -21,6 +22,7 @@ RULES: list[Rule] = [
     PlainAverage(),
     Support(),
     Robust(),
+    Adaptive(),
 ]
 
 
@@ -41,13 +43,14 @@ RuleName = Annotated[str, AfterValidator(check_rule)]
 def choose_rule(name: str, facts: Facts) -> Rule:
     """The rule of that name, if these sites can use it."""
     if name == AUTO:
-        if not facts.no_distance:
-            return find_rule("support")
-        return find_rule("mean" if isinstance(facts.task, Classification) else "gpoe")
+        plain = "mean" if isinstance(facts.task, Classification) else "gpoe"
+        name = "adaptive" if facts.adaptable else plain
 
     rule = find_rule(name)
     if isinstance(rule, SummedRule) and rule.needs_distance and facts.no_distance:
-        raise InputError(f"the {name} rule can't be used: {facts.no_distance}; choose another rule")
+        rule = rule.base(facts)
+        if rule.needs_distance:
+            raise InputError(f"the {name} rule can't be used: {facts.no_distance}; choose another rule")
     return rule
 
 

@@ -1,5 +1,6 @@
-"""The mean and standard deviation of each column, and of the target, over all sites' training rows together."""
+"""The mean and standard deviation of each column over all sites' rows together, without their fill values."""
 
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,41 +8,74 @@ import numpy as np
 from peerfuse._types import Array
 from peerfuse.experts.site_data import Labelled
 from peerfuse.fusion.runtime.steps import Method, add_up, compute
-from peerfuse.fusion.runtime.sums import REALS_IN_ANY_UNIT
+from peerfuse.fusion.runtime.sums import REALS_IN_ANY_UNIT, VOTES
+from peerfuse.fusion.survey.fills import JUMP, suspects, within_limits
 
 LARGEST_VALUE = 1e140  # so that its square can be summed
 CONSTANT = 1e-12  # a column whose spread is under this share of its mean has only rounding errors
+REACHES = 2.0 ** np.arange(2, 15)  # in standard deviations: how far out the true values may be found to go
 
 
 class Scales(NamedTuple):
-    centres: tuple[float, ...]
-    scales: tuple[float, ...]  # 0 marks text
-    target_centre: float
-    target_scale: float | None
+    """Each array has an entry for each column."""
+
+    counts: Array
+    centres: Array
+    spreads: Array  # zero for a constant
+    limits: Array  # a value further than this from its centre is a fill value
+
+    @classmethod
+    def unknown(cls, width: int) -> "Scales":
+        return cls(np.zeros(width), np.zeros(width), np.zeros(width), np.full(width, np.inf))
+
+    @property
+    def units(self) -> Array:
+        """What to divide each column by."""
+        return np.where(self.spreads > 0, self.spreads, np.maximum(np.abs(self.centres), 1))
 
 
-def pooled_scales(train: Labelled | None, columns: tuple[str, ...], texts: set[str]) -> Method[Scales]:
-    """In two passes, because a sum of squares about zero loses the spread of a column such as a timestamp."""
-    data = yield from compute(lambda: _numbers(train, columns, texts))
-    present = ~np.isnan(data)
-    count, total = yield from add_up(np.stack([present.sum(axis=0), np.nansum(data, axis=0)]), REALS_IN_ANY_UNIT)
-    centres = total / np.maximum(count, 1)
-
-    squares = yield from add_up(np.nansum((data - centres) ** 2, axis=0), REALS_IN_ANY_UNIT)
-    scales = np.sqrt(squares / np.maximum(count, 1))
-    scales = np.where(scales > CONSTANT * np.abs(centres), scales, np.maximum(np.abs(centres), 1))
-    scales[:-1][[name in texts for name in columns]] = 0
-    return Scales(tuple(centres[:-1]), tuple(scales[:-1]), centres[-1], scales[-1] if count[-1] > 1 else None)
-
-
-def _numbers(train: Labelled | None, columns: tuple[str, ...], texts: set[str]) -> Array:
+def numbers_of(data: Labelled | None, columns: Sequence[str], texts: Collection[str] = ()) -> Array:
     """The rows in those columns and then the target, with NaN for all that is not a number."""
-    if train is None:
+    if data is None:
         return np.empty((0, len(columns) + 1))
-    data = np.full((len(train.rows), len(columns) + 1), np.nan)
+
+    numbers = np.full((len(data.rows), len(columns) + 1), np.nan)
     for index, name in enumerate(columns):
-        if name not in texts:
-            data[:, index] = train.rows.numbers(name)
-    if train.y is not None and train.y.dtype.kind == "f":
-        data[:, -1] = train.y
-    return np.where(np.abs(data) < LARGEST_VALUE, data, np.nan)
+        if name not in texts and data.rows.has([name]):
+            numbers[:, index] = data.rows.numbers(name)
+    if data.y is not None and data.y.dtype.kind == "f":
+        numbers[:, -1] = data.y
+    return np.where(np.abs(numbers) < LARGEST_VALUE, numbers, np.nan)
+
+
+def pooled_scales(numbers: Array) -> Method[Scales]:
+    """A suspect value is left out only if it also lies far beyond all the values that no site suspects."""
+    suspect = yield from compute(lambda: np.column_stack([suspects(column) for column in numbers.T]))
+    trusted = np.where(suspect, np.nan, numbers)
+    first, doubted = yield from _moments(trusted, suspect.any(axis=0))
+    if not doubted.any():
+        return first
+
+    furthest = np.nan_to_num(np.abs(trusted - first.centres)).max(axis=0, initial=0)
+    sites_beyond = yield from add_up(doubted & (furthest > np.outer(REACHES, first.spreads)), VOTES)
+    reach = np.append(REACHES, np.inf)[(sites_beyond > 0).sum(axis=0)]
+    limits = np.where(doubted & (first.spreads > 0), JUMP * reach * first.units, np.inf)
+
+    kept = within_limits(numbers, first.centres, limits)
+    final, has_fills = yield from _moments(kept, (np.isnan(kept) & suspect).any(axis=0))
+    return final._replace(limits=np.where(has_fills, limits, np.inf))
+
+
+def _moments(numbers: Array, flags: Array) -> Method[tuple[Scales, Array]]:
+    """The scales, and the columns that any site flags.
+
+    It takes two passes, because a sum of squares about zero loses the spread of a column such as a timestamp.
+    """
+    terms = np.stack([(~np.isnan(numbers)).sum(axis=0), np.nansum(numbers, axis=0), flags])
+    counts, totals, flagged = yield from add_up(terms, REALS_IN_ANY_UNIT)
+    centres = totals / np.maximum(counts, 1)
+
+    squares = yield from add_up(np.nansum((numbers - centres) ** 2, axis=0), REALS_IN_ANY_UNIT)
+    spreads = np.sqrt(squares / np.maximum(counts, 1))
+    spreads = np.where(spreads > CONSTANT * np.abs(centres), spreads, 0.0)
+    return Scales(counts, centres, spreads, np.full(len(counts), np.inf)), flagged > 0

@@ -35,8 +35,7 @@ def rmse(answer, table):
 
 def test_support_beats_the_average_on_skewed_sites_with_honest_intervals():
     swarm, test = InMemory(forest_sites(True), "y"), regression_table(1000, 1)
-    answer = swarm.predict(test)
-    assert answer["rule"] == "support"
+    answer = swarm.predict(test, rule="support")
     assert rmse(answer, test) < 0.6 * rmse(swarm.predict(test, rule="mean"), test)
     assert 0.85 < np.mean((answer["lower"] < test.y) & (test.y < answer["upper"])) < 0.98
 
@@ -94,7 +93,7 @@ def test_a_point_predictor_takes_its_spread_from_the_holdout_or_says_what_it_ass
     model, rows = LinearRegression().fit(data[:100].drop(columns="y"), data.y[:100]), data[100:].drop(columns="y")
     measured = InMemory({"a": Site(model, holdout_data=data[100:])})
     spread = np.sqrt(np.mean((model.predict(rows) - data.y[100:]) ** 2))
-    np.testing.assert_allclose(measured.predict(rows)["std"], spread)
+    np.testing.assert_allclose(measured.predict(rows, rule="gpoe")["std"], spread)
     mixed = InMemory({"a": Site(model, holdout_data=data[100:]), "b": model})
     np.testing.assert_allclose(mixed.predict(rows, rule="poe")["std"], spread / 2**0.5)
     assert "no holdout_data for b" in mixed.survey.warnings[0]

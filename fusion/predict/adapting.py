@@ -1,0 +1,93 @@
+"""What a site's holdout says about its votes, for the rule `adaptive`. It is worked out once, and stays at the site."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from peerfuse._types import Array
+from peerfuse.experts.holdout import Answers
+from peerfuse.experts.site import LoadedSite
+from peerfuse.fusion.rules.ballot import Ballot, ClassBallot
+from peerfuse.fusion.tasks import Classification, Task
+
+BIASED = 4.0  # standard errors between a class's mean probability and its rate
+REBASING_ROUNDS = 100
+LARGEST_FACTOR = 1000.0
+
+KNOTS = 21
+WINDOW = 0.12  # the standard deviation of the smoothing window, in ranks from 0 to 1
+
+
+class ErrorCurve(NamedTuple):
+    """The factor from claimed to measured variance, at some of the model's own predictions."""
+
+    predictions: Array
+    factors: Array
+
+
+def adapt(ballot: Ballot, site: LoadedSite, task: Task) -> None:
+    """Add to the ballot what the holdout says, if there is one."""
+    if site.answers is None or site.expert.kind == "density":
+        return
+
+    if isinstance(ballot, ClassBallot):
+        assert isinstance(task, Classification)
+        if (key := ("rebase", task.classes)) not in site.cache:
+            proba = task.widen(site.answers.said, site.expert.classes)
+            site.cache[key] = rebasing_factors(proba, task.places(site.answers.y), ballot.known)
+        ballot.rebase = site.cache[key]
+    else:
+        if "error curve" not in site.cache:
+            site.cache["error curve"] = error_curve(site, site.answers)
+        ballot.local_error = np.interp(ballot.mean, *site.cache["error curve"])
+
+
+def rebasing_factors(proba: Array, truth: Array, known: Array) -> Array | None:
+    """For each class, the factor that brings its mean probability to its rate; None if they agree within chance.
+
+    Class weights and resampling multiply a model's odds by a constant, and this divides it out.
+    """
+    judged = (truth >= 0) & known[truth]
+    proba, truth, rows = proba[judged], truth[judged], judged.sum()
+    if not rows:
+        return None
+
+    surprise = -proba
+    surprise[np.arange(rows), truth] += 1
+    variance = np.maximum(surprise.var(axis=0), (proba * (1 - proba)).mean(axis=0))
+    standard_error = np.sqrt(variance / rows) + 1 / rows
+    if (np.abs(surprise.mean(axis=0)) <= BIASED * standard_error).all():
+        return None
+
+    counts = np.bincount(truth, minlength=len(known)) + known / 2
+    rates = counts / counts.sum()
+    factors = np.ones(len(known))
+    for _ in range(REBASING_ROUNDS):
+        means_over_factors = (1 / (proba @ factors)) @ proba / rows
+        factors = np.clip(rates / np.maximum(means_over_factors, 1e-300), 1 / LARGEST_FACTOR, LARGEST_FACTOR)
+    return factors
+
+
+def error_curve(site: LoadedSite, answers: Answers) -> ErrorCurve:
+    """Squared errors over claimed variances, each smoothed over the rank of the prediction."""
+    assert site.error is not None
+    predicted, std = answers.said.T
+    squares = (predicted - answers.y) ** 2
+    if site.expert.kind == "gaussian":
+        claimed = (std * np.nan_to_num(site.expert.spread, nan=1.0)) ** 2
+    else:
+        claimed = np.full(len(squares), site.error)
+
+    in_order = np.sort(predicted)
+    knots = np.unique(in_order[np.arange(KNOTS) * (len(in_order) - 1) // (KNOTS - 1)])
+    apart = _ranks(knots, in_order)[:, None] - _ranks(predicted, in_order)
+    window = np.exp(-((apart / WINDOW) ** 2) / 2)
+
+    # One imaginary row of average error keeps a few lucky rows from narrowing the interval.
+    return ErrorCurve(knots, (window @ squares + site.error) / (window @ claimed + claimed.mean()))
+
+
+def _ranks(values: Array, in_order: Array) -> Array:
+    """From 0 to 1. Equal values share the middle of their ranks."""
+    below, up_to = np.searchsorted(in_order, values, "left"), np.searchsorted(in_order, values, "right")
+    return np.asarray((below + up_to) / 2 / len(in_order))

@@ -1,0 +1,65 @@
+"""`adaptive`: a weighted average that leans on nearness only as far as nearness says something about the label.
+
+A vote weighs 1 / (dᵏ + kneeᵏ⁻³·d³). Beyond the knee it falls as steeply as under `support`. Inside, it falls gently,
+so that where labels are noisy many sites share a row. A regressor's weight is also divided by its variance. A
+classifier's is not divided by its Brier score, which would reward a site whose few classes are easy.
+"""
+
+import numpy as np
+
+from peerfuse._types import Array
+from peerfuse.fusion.facts import Facts
+from peerfuse.fusion.rules.ballot import Ballot, ClassBallot, NumberBallot
+from peerfuse.fusion.rules.base import SummedRule, Weighting
+from peerfuse.fusion.rules.support import Support, usual_exponent
+
+GENTLE_EXPONENT = 3.0
+
+
+class Adaptive(Support):
+    name = "adaptive"
+    adapts = True
+
+    def trust(self, ballot: Ballot, facts: Facts, weighting: Weighting) -> Array:
+        nearness = self._nearness(ballot, facts, weighting)
+        return nearness / ballot.error if isinstance(ballot, NumberBallot) else nearness
+
+    def _nearness(self, ballot: Ballot, facts: Facts, weighting: Weighting) -> Array:
+        assert ballot.distance is not None
+        steep = usual_exponent(facts.task) if weighting.exponent is None else weighting.exponent
+        gentle = min(GENTLE_EXPONENT, steep)
+        return np.asarray(1 / (ballot.distance**steep + facts.knee ** (steep - gentle) * ballot.distance**gentle))
+
+    def number_terms(self, mean: Array, variance: Array, power: Array, ballot: NumberBallot) -> list[Array]:
+        """The fused variance is a typical voter's, at a prediction like this one."""
+        weight = power / variance
+        error = ballot.error if ballot.local_error is None else ballot.local_error
+        return [weight, weight * mean, power * error]
+
+    def class_terms(self, ballot: ClassBallot, power: Array) -> list[Array]:
+        return [power[None], power * ballot.rebased().T]
+
+    def base(self, facts: Facts) -> SummedRule:
+        return AdaptiveWithoutDistance() if facts.no_distance else self
+
+
+class AdaptiveWithoutDistance(Adaptive):
+    """Nothing then shows that a row is of a class that a site never saw, so such a site has no say on that class.
+
+    A site that knows a share s of the classes has only that share of the probability to give out. Each class gets
+    the mean of s·p over the sites that know it, weighted by s.
+    """
+
+    needs_distance = False
+
+    def _nearness(self, ballot: Ballot, facts: Facts, weighting: Weighting) -> Array:
+        share = ballot.known.mean() if isinstance(ballot, ClassBallot) else 1.0
+        return np.full(len(ballot.ok), share)
+
+    def class_terms(self, ballot: ClassBallot, power: Array) -> list[Array]:
+        given_out = ballot.known.mean() * ballot.rebased().T
+        return [power[None], power * given_out, np.outer(ballot.known, power)]
+
+    def read_classes(self, total: Array) -> Array:
+        given_out, weights = np.split(total[1:], 2)
+        return np.asarray(given_out / np.where(weights == 0, 1, weights))

@@ -1,0 +1,129 @@
+"""How one site's columns compare with most sites'. Only tallies are summed, so it is the same under masks."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from peerfuse._types import Array
+from peerfuse.fusion.runtime.steps import Method, add_up, compute
+from peerfuse.fusion.runtime.sums import VOTES
+from peerfuse.fusion.survey.fills import within_limits
+from peerfuse.fusion.survey.scales import Scales
+from peerfuse.fusion.tally import NO_STEP, STEPS, as_steps, marks, middle_step, steps_apart
+
+FEWEST_VALUES = 10
+DECILES_TO_STD = 2.563  # a Gaussian's first and last deciles are this many standard deviations apart
+
+# The two ladders, on which figures are measured by the pooled centre and spread.
+STEPS_IN_A_SPREAD, CENTRE_STEP = 4, STEPS // 2
+STEPS_IN_A_DOUBLING, POOLED_SPREAD_STEP = 2, STEPS - 16
+
+OTHER_UNIT = 8.0  # a ratio of spreads
+OTHER_UNIT_OF_TWO = 30.0  # the same, where there is no third site to show how much populations differ
+OTHER_SIZE = 4.0  # a narrow site whose values are of the usual size has only a narrow population
+DISJOINT = 3.0  # a shift
+CONVERTED_SHIFT, CONVERTED_RATIO = 1.25, 1.4  # together, as from kilograms to pounds or Celsius to Fahrenheit
+
+
+class Comparison(NamedTuple):
+    """Of one column at one site. The defaults say that it is like the others, or that nothing is known."""
+
+    sites: int = 0  # that have the column
+    ratio: float = 1.0  # of its spread to the majority's, if it stands apart
+    shift: float = 0.0  # of its median from the majority's, if it stands apart, over the sum of their spreads
+    rough_ratio: float = 1.0  # of its spread to the median site's, in any case
+    rough_shift: float = 0.0
+    size: float = 1.0  # of its values, over the median site's
+
+    @property
+    def is_alike(self) -> bool:
+        """Whether the site's population is much the same as the others'."""
+        return abs(self.rough_shift) <= 0.5 and either_way(self.rough_ratio) <= 2
+
+    @property
+    def oddity(self) -> str:
+        """What looks wrong, as the end of a sentence about the column; or nothing."""
+        others = "most sites'" if self.sites > 2 else "the other site's"
+        least = OTHER_UNIT if self.sites > 2 else OTHER_UNIT_OF_TWO
+        if self.ratio >= least:
+            return f"is about {roughly(self.ratio)} times as spread out as {others}"
+        if self.ratio <= 1 / least and either_way(self.size) >= OTHER_SIZE:
+            return f"is about {roughly(1 / self.ratio)} times less spread out than {others}"
+
+        converted = abs(self.shift) >= CONVERTED_SHIFT and either_way(self.rough_ratio) >= CONVERTED_RATIO
+        if self.sites > 2 and (converted or abs(self.shift) >= DISJOINT):
+            return f"lies far {'above' if self.shift > 0 else 'below'} {others}"
+        return ""
+
+
+def either_way(ratio: float) -> float:
+    return max(ratio, 1 / ratio)
+
+
+def roughly(number: float) -> str:
+    """To one digit."""
+    rounded = float(f"{number:.0e}")
+    return f"{rounded:,.0f}" if rounded < 1e7 else f"{rounded:.0e}"
+
+
+def spread_steps(spreads: Array, units: Array) -> Array:
+    return as_steps(POOLED_SPREAD_STEP + STEPS_IN_A_DOUBLING * np.log2(spreads / units))
+
+
+def ratio_of(steps: float) -> float:
+    """Of two spreads that are so many steps apart."""
+    return float(2 ** (steps / STEPS_IN_A_DOUBLING))
+
+
+def compare_columns(numbers: Array, pooled: Scales) -> Method[list[Comparison]]:
+    """`numbers` are this site's rows, and `pooled` are the scales of all sites' together."""
+    medians, spreads = yield from compute(lambda: _own_figures(within_limits(numbers, pooled.centres, pooled.limits)))
+    places = as_steps(CENTRE_STEP + STEPS_IN_A_SPREAD * (medians - pooled.centres) / pooled.units)
+    widths = spread_steps(spreads, pooled.units)
+    place_tallies, width_tallies = yield from add_up(marks(np.stack([places, widths])), VOTES)
+
+    def compare(column: int) -> Comparison:
+        place = _Figure(medians[column], places[column], place_tallies[column])
+        width = _Figure(spreads[column], widths[column], width_tallies[column])
+        return _compare(place, width, pooled.centres[column], pooled.units[column])
+
+    return (yield from compute(lambda: [compare(column) for column in range(len(places))]))
+
+
+class _Figure(NamedTuple):
+    own: float
+    step: int
+    tally: Array
+
+
+def _own_figures(numbers: Array) -> tuple[Array, Array]:
+    """Each column's median and spread. A column that mostly holds one value, or has only a few, has no spread."""
+    medians, spreads = np.full((2, numbers.shape[1]), np.nan)
+    for index, column in enumerate(numbers.T):
+        given = column[~np.isnan(column)]
+        if len(given) < FEWEST_VALUES:
+            continue
+        low, medians[index], high = np.quantile(given, [0.1, 0.5, 0.9])
+        repeats = np.unique(given, return_counts=True)[1]
+        if len(repeats) > 2 and repeats.max() <= len(given) / 2:
+            spreads[index] = (high - low) / DECILES_TO_STD
+    return medians, spreads
+
+
+def _compare(place: _Figure, width: _Figure, centre: float, unit: float) -> Comparison:
+    sites = int(place.tally.sum())
+    if place.step == NO_STEP or 2 * width.tally.sum() <= sites:
+        return Comparison(sites)
+
+    usual_spread = unit * ratio_of(middle_step(width.tally) - POOLED_SPREAD_STEP)
+    usual_median = centre + unit * (middle_step(place.tally) - CENTRE_STEP) / STEPS_IN_A_SPREAD
+    own_spread = 0.0 if width.step == NO_STEP else width.own
+    shift_of_a_step = unit / STEPS_IN_A_SPREAD / (own_spread + usual_spread)
+    return Comparison(
+        sites,
+        ratio=ratio_of(steps_apart(width.tally, width.step)),
+        shift=shift_of_a_step * steps_apart(place.tally, place.step),
+        rough_ratio=own_spread / usual_spread if own_spread else 1.0,
+        rough_shift=shift_of_a_step * (place.step - middle_step(place.tally)),
+        size=(abs(place.own) + own_spread) / (abs(usual_median) + usual_spread),
+    )
