@@ -52,7 +52,7 @@ def pooled_scales(numbers: Array) -> Method[Scales]:
     """A suspect value is left out only if it also lies far beyond all the values that no site suspects."""
     suspect = yield from compute(lambda: np.column_stack([suspects(column) for column in numbers.T]))
     trusted = np.where(suspect, np.nan, numbers)
-    first, doubted = yield from _moments(trusted, suspect.any(axis=0))
+    first, doubted = yield from _moments(trusted, suspect)
     if not doubted.any():
         return first
 
@@ -62,16 +62,16 @@ def pooled_scales(numbers: Array) -> Method[Scales]:
     limits = np.where(doubted & (first.spreads > 0), JUMP * reach * first.units, np.inf)
 
     kept = within_limits(numbers, first.centres, limits)
-    final, has_fills = yield from _moments(kept, (np.isnan(kept) & suspect).any(axis=0))
+    final, has_fills = yield from _moments(kept, np.isnan(kept) & suspect)
     return final._replace(limits=np.where(has_fills, limits, np.inf))
 
 
-def _moments(numbers: Array, flags: Array) -> Method[tuple[Scales, Array]]:
-    """The scales, and the columns that any site flags.
+def _moments(numbers: Array, flagged_cells: Array) -> Method[tuple[Scales, Array]]:
+    """The scales, and the columns in which any site flags a cell.
 
     It takes two passes, because a sum of squares about zero loses the spread of a column such as a timestamp.
     """
-    terms = np.stack([(~np.isnan(numbers)).sum(axis=0), np.nansum(numbers, axis=0), flags])
+    terms = np.stack([(~np.isnan(numbers)).sum(axis=0), np.nansum(numbers, axis=0), flagged_cells.any(axis=0)])
     counts, totals, flagged = yield from add_up(terms, REALS_IN_ANY_UNIT)
     centres = totals / np.maximum(counts, 1)
 
