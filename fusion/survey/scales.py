@@ -12,7 +12,7 @@ from peerfuse.fusion.runtime.sums import REALS_IN_ANY_UNIT, VOTES
 from peerfuse.fusion.survey.fills import JUMP, suspects, within_limits
 
 LARGEST_VALUE = 1e140  # so that its square can be summed
-CONSTANT = 1e-12  # a column whose spread is under this share of its mean has only rounding errors
+CONSTANT = 4e-15  # a column whose spread is under this share of its mean has only rounding errors
 REACHES = 2.0 ** np.arange(2, 15)  # in standard deviations: how far out the true values may be found to go
 
 
@@ -75,7 +75,10 @@ def _moments(numbers: Array, flagged_cells: Array) -> Method[tuple[Scales, Array
     counts, totals, flagged = yield from add_up(terms, REALS_IN_ANY_UNIT)
     centres = totals / np.maximum(counts, 1)
 
-    squares = yield from add_up(np.nansum((numbers - centres) ** 2, axis=0), REALS_IN_ANY_UNIT)
-    spreads = np.sqrt(squares / np.maximum(counts, 1))
+    away = numbers - centres
+    sums = yield from add_up(np.stack([np.nansum(away, axis=0), np.nansum(away**2, axis=0)]), REALS_IN_ANY_UNIT)
+    rounding, squares = sums / np.maximum(counts, 1)
+    centres = centres + rounding
+    spreads = np.sqrt(np.maximum(squares - rounding**2, 0))
     spreads = np.where(spreads > CONSTANT * np.abs(centres), spreads, 0.0)
     return Scales(counts, centres, spreads, np.full(len(counts), np.inf)), flagged > 0
