@@ -1,0 +1,1 @@
+"""Pooled statistics of each column, from sums alone."""
