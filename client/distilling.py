@@ -9,7 +9,7 @@ from peerfuse.client.session import Asked, HasSession, check_choice
 from peerfuse.errors import InputError
 from peerfuse.experts.site_data import Labelled
 from peerfuse.fusion.distill.distill import DISTILL, DistillOptions, Solver
-from peerfuse.fusion.distill.examples import MAX_ROWS
+from peerfuse.fusion.distill.sources import MAX_ROWS
 from peerfuse.fusion.distill.surrogate import Kind
 from peerfuse.fusion.rules.table import AUTO, check_rule
 from peerfuse.fusion.runtime.seat import MASKED_QUORUM

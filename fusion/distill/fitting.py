@@ -12,10 +12,13 @@ from peerfuse._types import Array
 from peerfuse.fusion.distill.surrogate import CHUNK, Encoder, Features, Kind, limited
 from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.steps import Method, add_up, compute, decide
+from peerfuse.fusion.runtime.sums import bounded, counts
 
 RIDGES = 10.0 ** np.arange(-4, 2.5, 0.5)
 TEMPERATURES = 2.0 ** np.arange(0, 6, 0.25)
 FIRST_LENGTH, MOST_LENGTHS = 1.0, 6  # for each column, in standard deviations; each step doubles or halves it
+SEARCH_FEATURES = 192  # the length is searched with so few, as the bytes go with their square
+SQUARES = counts(2**56)
 NEURAL_STEPS, SPREAD_STEPS = 400, 8
 SPREAD_PRIOR = 30.0  # in rows' worth, towards one variance for all rows
 
@@ -51,27 +54,40 @@ def solve(gram: Array, moments: Array, ridge: float) -> Array:
     return np.asarray(cho_solve(cho_factor(gram + penalty(ridge + 1e-13 * gram.trace(), len(gram))), moments))
 
 
-def normal_equations(features: Features, taught: Examples) -> Method[tuple[Array, Array]]:
-    """ΦᵀΦ and Φᵀy over all sites, in one sum. Only half of the symmetric matrix travels."""
-    size, upper = features.size, np.triu_indices(features.size)
+def normal_equations(features: Features, taught: Examples, members: int) -> Method[tuple[Array, Array]]:
+    """ΦᵀΦ and Φᵀy over all sites. Only half of the symmetric matrix travels.
 
-    def own() -> Array:
-        gram, moments = np.zeros((size, size)), np.zeros((size, taught.y.shape[1]))
+    Each entry is divided by the lengths of its two columns, which leaves it within ±1. A kernel's many entries then
+    take four bytes each, and the others' eight.
+    """
+    size = features.size
+    width = size + taught.y.shape[1]
+
+    def own_products() -> tuple[Array, Array]:
+        products = np.zeros((size, width))
         for at in range(0, len(taught.z), CHUNK):
             phi = features(taught.z[at : at + CHUNK])
-            gram += phi.T @ phi
-            moments += phi.T @ taught.y[at : at + CHUNK]
-        return np.concatenate([gram[upper], moments.ravel()])
+            products[:, :size] += phi.T @ phi
+            products[:, size:] += phi.T @ taught.y[at : at + CHUNK]
+        return products, np.concatenate([products.diagonal(), np.square(taught.y).sum(axis=0)])
 
-    total = yield from add_up((yield from compute(own)))
-    gram = np.zeros((size, size))
-    gram[upper] = gram.T[upper] = total[: len(upper[0])]
-    return gram, total[len(upper[0]) :].reshape(size, -1)
+    products, squares = yield from compute(own_products)
+    lengths = np.sqrt((yield from add_up(np.ceil(squares), SQUARES)) + 1.0)
+    units = np.outer(lengths[:size], lengths)
+
+    word_bits = 32 if features.kind == "kernel" else 64
+    holds = bounded(1, word_bits - 1 - members.bit_length())
+    upper = np.triu(np.ones((size, width), bool))
+    products[upper] = yield from add_up((products / units)[upper], holds)
+
+    gram = np.where(upper[:, :size], products[:, :size], products[:, :size].T)
+    rounding = 2.0**-holds.fraction_bits * (members * size) ** 0.5  # more than it can take from any eigenvalue
+    return (gram + rounding * np.eye(size)) * units[:, :size], products[:, size:] * units[:, size:]
 
 
 def solved_by_opener(me: Seat, features: Features, taught: Examples, ridges: Array) -> Method[Array]:
     """The weights for each ridge."""
-    gram, moments = yield from normal_equations(features, taught)
+    gram, moments = yield from normal_equations(features, taught, len(me.members))
     solutions = yield from compute(lambda: np.array([solve(gram, moments, r) for r in ridges] if me.opens else []))
     return (yield from decide(me, Array, solutions))
 
@@ -97,21 +113,28 @@ def fit_ridge(me: Seat, features: Features, length: float, taught: Examples, che
 def fit(
     me: Seat, kind: Kind, encoder: Encoder, count: int, seed: int, taught: Examples, checks: Examples
 ) -> Method[Fit]:
-    def tried(length: float) -> Method[Fit]:
+    def tried(length: float, count: int) -> Method[Fit]:
         return fit_ridge(me, Features.drawn(kind, encoder, count, length, seed), length, taught, checks)
 
     if kind == "neural":
         features = yield from train_hidden_layer(me, Features.drawn(kind, encoder, count, 1, seed), taught)
         return (yield from fit_ridge(me, features, 1, taught, checks))
-    best, step = (yield from tried(FIRST_LENGTH)), 0.5
+
+    few = min(count, SEARCH_FEATURES)
+    best, step = (yield from tried(FIRST_LENGTH, few)), 0.5
     for attempt in range(MOST_LENGTHS - 1 if count else 0):  # walk downhill: shorter first, or else longer
-        if (other := (yield from tried(best.length * step))).loss < best.loss:
+        if (other := (yield from tried(best.length * step, few))).loss < best.loss:
             best = other
         elif attempt == 0:
             step = 2.0
         else:
             break
-    return best
+    if few == count:
+        return best
+
+    # More features can follow finer detail, so the best length for them is often shorter.
+    fits = (yield from tried(best.length, count)), (yield from tried(best.length / 2, count))
+    return min(fits, key=lambda each: each.loss)
 
 
 def train_hidden_layer(me: Seat, features: Features, taught: Examples) -> Method[Features]:

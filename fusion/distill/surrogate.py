@@ -95,10 +95,13 @@ def spread_features(z: Array, mean: Array) -> Array:
     return np.column_stack([np.ones(len(z)), mean, mean**2 - 1, np.clip(z, -3, 3)])
 
 
-class SurrogateDetails(Details):
-    surrogate: Kind
+class Scales(Details):
     encoder: Encoder
     y: tuple[float, float]  # the target's centre and scale
+
+
+class SurrogateDetails(Scales):
+    surrogate: Kind
 
 
 @dataclass(frozen=True)
@@ -124,12 +127,25 @@ class Surrogate:
         log_variance = limited(spread_features(z, out[:, 0]) @ self.spread, self.spread)
         return Numbers(out[:, 0] * self.y_scale + self.y_centre, np.exp(log_variance / 2) * self.y_scale)
 
+    def outputs(self, rows: Rows) -> Array:
+        """A logit for each class, or one column of means in the target's own unit."""
+        return self.features.times(self.encoder(rows), self.weights) * self.y_scale + self.y_centre
+
     def details(self) -> SurrogateDetails:
         return SurrogateDetails(surrogate=self.features.kind, encoder=self.encoder, y=(self.y_centre, self.y_scale))
 
+    def mean_arrays(self) -> dict[str, Array]:
+        return {"projection": self.features.projection, "offset": self.features.offset, "weights": self.weights}
+
     def arrays(self) -> dict[str, Array]:
-        arrays = {"projection": self.features.projection, "offset": self.features.offset, "weights": self.weights}
-        return arrays if self.spread is None else arrays | {"spread": self.spread}
+        return self.mean_arrays() if self.spread is None else self.mean_arrays() | {"spread": self.spread}
+
+    @classmethod
+    def of_blend(cls, stored: Stored) -> Self:
+        """The kernel in a blend, which has no spread of its own."""
+        scales, arrays = stored.details(Scales), stored.arrays
+        features = Features("kernel", arrays["projection"], arrays["offset"])
+        return cls(scales.encoder, features, arrays["weights"], None, *scales.y)
 
     @classmethod
     def of(cls, stored: Stored) -> Self:

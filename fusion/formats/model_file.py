@@ -29,9 +29,10 @@ D = TypeVar("D", bound=Details)
 
 class ModelInfo(Frozen):
     format: Literal["peerfuse model"] = "peerfuse model"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2  # 2 added forests, glms and the target's range
     kind: Literal["distilled", "ensemble", "trained", "checkpoint"]
     target: str | None = None
+    target_range: tuple[float | None, float | None] | None = None  # an end that is None is open
     columns: tuple[str, ...]
     named: bool = True  # False if the columns are only positions
     classes: tuple[str, ...] = ()  # none for regression
@@ -44,6 +45,12 @@ class ModelInfo(Frozen):
     @property
     def task(self) -> Task:
         return task_of(self.classes, self.text_labels)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """What predictions and intervals stay inside."""
+        low, high = self.target_range or (None, None)
+        return -math.inf if low is None else low, math.inf if high is None else high
 
 
 class Stored(Frozen):
@@ -68,6 +75,7 @@ class Stored(Frozen):
         return buffer.getvalue()
 
     def save(self, path: str | Path) -> None:
+        check_model_path(path)
         write_whole(path, self.to_bytes())
 
     @classmethod
@@ -87,6 +95,11 @@ class Stored(Frozen):
             if isinstance(error, ValidationError) and any(entry["loc"] == ("version",) for entry in error.errors()):
                 raise InputError(f"{path} was written by a newer peerfuse; upgrade this one") from None
             raise damaged(path) from None
+
+
+def check_model_path(path: str | Path) -> None:
+    if Path(path).suffix.lower() == ".onnx":
+        raise InputError(f"{path} would not be ONNX; save the model as .npz, and `export` that")
 
 
 def are_names(columns: tuple[str, ...]) -> bool:
