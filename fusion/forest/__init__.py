@@ -1,0 +1,1 @@
+"""Boosted forests that are grown from sums, and blending them with a kernel surrogate."""
