@@ -1,0 +1,1 @@
+"""The exact pooled linear, logistic or Poisson regression, by summed Newton steps."""
