@@ -13,8 +13,10 @@ from peerfuse._types import Array
 from peerfuse.client.predicting import check_coverage
 from peerfuse.client.result import best_labels, prediction_frame
 from peerfuse.errors import InputError
+from peerfuse.fusion.forest.details import ForestDetails
 from peerfuse.fusion.formats.model_file import Stored, damaged
-from peerfuse.fusion.portable import predictor
+from peerfuse.fusion.glm.model import Glm
+from peerfuse.fusion.portable import open_model, predictor
 from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities, joined
 from peerfuse.fusion.tasks import Classification
 from peerfuse.tables.names import match_names, typed_labels
@@ -78,7 +80,35 @@ class FusedModel(BaseEstimator):  # type: ignore[misc]
             raise AttributeError("the model's columns have no names")
         return np.array(self.stored.info.columns, dtype=object)
 
+    @property
+    def feature_importances_(self) -> Array:
+        """Of a forest: each column's share of the error that its splits took away."""
+        if "importances" not in self.stored.info.details:
+            raise AttributeError("only a model with a forest has feature_importances_")
+        importances = self.stored.details(ForestDetails).importances
+        return np.array([importances[name] for name in self.stored.info.columns])
+
+    def summary(self, coverage: float = 0.95) -> pd.DataFrame:
+        """A glm's estimates, or which columns mattered to a forest.
+
+        Args:
+            coverage: Of a glm's confidence intervals.
+
+        Returns:
+            For a glm, by term: `estimate`, `std_error`, `lower`, `upper` and `p_value`; and unless it is linear, the
+            `odds_ratio` or `rate_ratio` with `ratio_lower` and `ratio_upper`. For a forest, by column: `importance`.
+        """
+        check_coverage(coverage)
+        if isinstance(model := open_model(self.stored), Glm):
+            return model.summary(coverage)
+        if "importances" not in self.stored.info.details:
+            raise InputError("only a glm or a model with a forest has a summary; `info` says what this one is")
+        columns = pd.Index(self.stored.info.columns, name="column")
+        table = pd.DataFrame({"importance": self.feature_importances_}, columns)
+        return table.sort_values("importance", ascending=False, kind="stable")
+
     def save(self, path: str | Path) -> None:
+        """Write the file that `peerfuse.load` opens."""
         self.stored.save(path)
 
     def to_frame(self, rows: Any, coverage: float = 0.9) -> pd.DataFrame:
@@ -86,7 +116,7 @@ class FusedModel(BaseEstimator):  # type: ignore[misc]
         check_coverage(coverage)
         said, info = self.answer(rows), self.stored.info
         if isinstance(said, Numbers):
-            said = said.with_interval(coverage)
+            said = said.with_interval(coverage).clipped(info.limits)
         frame = prediction_frame(said, typed_labels(info.classes, info.text_labels))
         return frame.assign(
             voters=np.where(said.answered, len(self.contributors), 0),

@@ -1,12 +1,13 @@
 """The one driver for long work. Each stage is a job of its own, so a fault costs one stage and not the whole.
 
-Between stages the asker holds all the state, in the form of a checkpoint file.
+Between stages the asker holds all the state, and may save it as a checkpoint file.
 """
 
 import math
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from peerfuse._files import check_writable
 from peerfuse.client.cancelling import Cancellation
@@ -14,27 +15,30 @@ from peerfuse.errors import InputError
 from peerfuse.fusion.formats.model_file import Stored, damaged
 
 Progress = Callable[[int, int], None]  # work done, and in all
+State = TypeVar("State")
 
 
 class Advance(NamedTuple):
     """The state after a stage, and how far that is."""
 
-    state: Stored
+    state: Any
     done: int
     total: int
 
 
-class StagedWork(Protocol):
-    """A state is a Stored of the kind "checkpoint"."""
+class Stages(Protocol[State]):
+    def is_over(self, state: State) -> bool: ...
+
+    def advance(self, state: State) -> Advance: ...
+
+
+class StagedWork(Stages[Stored], Protocol):
+    """Work that can be resumed. A state is a Stored of the kind "checkpoint"."""
 
     def start(self) -> Stored: ...
 
     def can_resume(self, state: Stored) -> bool:
         """Whether the same work, with the same settings, saved it."""
-
-    def is_over(self, state: Stored) -> bool: ...
-
-    def advance(self, state: Stored) -> Advance: ...
 
     def finish(self, state: Stored) -> Stored:
         """The model."""
@@ -53,16 +57,24 @@ def run_in_stages(work: StagedWork, checkpoint: str | Path | None = None, progre
             check_writable(path)
         state = work.start()
 
+    save = partial(Stored.save, path=path) if path else None
+    return work.finish(advance_to_the_end(work, state, progress, save))
+
+
+def advance_to_the_end(
+    work: Stages[State], state: State, progress: Progress | None = None, keep: Callable[[State], None] | None = None
+) -> State:
+    """`keep` is given the state after each stage."""
     furthest = 0.0
     while not work.is_over(state):
         Cancellation.current().check()
         state, done, total = work.advance(state)
-        if path:
-            state.save(path)
-        if progress:  # the total shrinks when a site is lost, but the share that is done never does
+        if keep:
+            keep(state)
+        if progress:  # the total may change, but the share that is done never shrinks
             furthest = max(furthest, done / max(total, 1))
             progress(max(done, math.floor(furthest * total)), total)
-    return work.finish(state)
+    return state
 
 
 def _resumed(work: StagedWork, path: Path) -> Stored:

@@ -5,14 +5,25 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from peerfuse.errors import InputError
 from peerfuse.launcher.cli.common import say_missing
 from peerfuse.launcher.console import print_json, say
 
 if TYPE_CHECKING:
     from peerfuse.client.estimator import FusedModel
 
-ModelPath = Annotated[Path, typer.Option("--output", "-o", help="The model file to write, such as fused.npz.")]
-INTERNAL = ("encoder", "members", "scaling", "y", "places", "activation", "output")
+
+def _checked(path: Path) -> Path:
+    """Before any work is done."""
+    if path.suffix.lower() == ".onnx":
+        raise InputError(f"{path} would not be ONNX; write an .npz file, and run `peerfuse export` on that")
+    return path
+
+
+ModelPath = Annotated[
+    Path, typer.Option("--output", "-o", callback=_checked, help="The model file to write, such as fused.npz.")
+]
+INTERNAL = ("encoder", "members", "scaling", "y", "form", "design", "places", "activation", "output")
 
 
 def save_model(model: "FusedModel", output: Path, as_json: bool) -> dict[str, Any]:

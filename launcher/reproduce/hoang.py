@@ -10,13 +10,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from peerfuse._types import Array
+from peerfuse.client.report.figures import BLUE, ORANGE, new_figure
 from peerfuse.experiments.data import regression_data
 from peerfuse.experiments.hoang.splits import SIZES, OnlyQueries, Split, pooled_error, rmse, train_experts
 from peerfuse.fusion.distill.imitation import STEPS
 from peerfuse.fusion.distill.surrogate import Surrogate
 from peerfuse.launcher.console import say
 from peerfuse.launcher.local.swarm import LocalSwarm
-from peerfuse.launcher.report.figures import BLUE, ORANGE, new_figure
 from peerfuse.tables.rows import Rows
 
 ITERATIONS = 40
@@ -40,7 +40,7 @@ class Run(NamedTuple):
 def _run(split: Split, seed: int) -> Run:
     with LocalSwarm(split.models, rule="poe") as swarm:
         climbed = swarm.predict(split.rows, solver="cigar", iterations=ITERATIONS, seed=seed).trace
-        model = swarm.distill(split.probes, solver="colbi", iterations=ITERATIONS, seed=seed)
+        model = swarm.distill(split.probes, surrogate="kernel", solver="colbi", iterations=ITERATIONS, seed=seed)
         results = {rule: swarm.predict(split.rows, rule) for rule in ("poe", "gpoe")}
     assert climbed is not None and model.trace is not None
     surrogate, rows = Surrogate.of(model.stored), Rows.of(split.rows).select(model.stored.info.columns)

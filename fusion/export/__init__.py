@@ -1,0 +1,1 @@
+"""Writing a model file as one ONNX graph."""
