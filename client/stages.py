@@ -26,13 +26,13 @@ class Advance(NamedTuple):
     total: int
 
 
-class Stages(Protocol[State]):
-    def is_over(self, state: State) -> bool: ...
+class Stages(Protocol):
+    def is_over(self, state: Any) -> bool: ...
 
-    def advance(self, state: State) -> Advance: ...
+    def advance(self, state: Any) -> Advance: ...
 
 
-class StagedWork(Stages[Stored], Protocol):
+class StagedWork(Stages, Protocol):
     """Work that can be resumed. A state is a Stored of the kind "checkpoint"."""
 
     def start(self) -> Stored: ...
@@ -62,7 +62,7 @@ def run_in_stages(work: StagedWork, checkpoint: str | Path | None = None, progre
 
 
 def advance_to_the_end(
-    work: Stages[State], state: State, progress: Progress | None = None, keep: Callable[[State], None] | None = None
+    work: Stages, state: State, progress: Progress | None = None, keep: Callable[[State], None] | None = None
 ) -> State:
     """`keep` is given the state after each stage."""
     furthest = 0.0
