@@ -110,7 +110,8 @@ def _import(spec: str) -> Any:
 
 
 def _remedy(error: BaseException) -> str:
-    if isinstance(error, AttributeError) and "__main__" in str(error):
+    names_main = any(name in str(error) for name in ("'__main__'", repr(sys.modules["__main__"])))
+    if isinstance(error, AttributeError) and names_main:
         return (
             "it names code of the script that saved it. Move that code into a module beside the settings file, "
             "import it from there, and save the model again"

@@ -1,11 +1,13 @@
 """Where a site's types come from, what it does when they stay in doubt, and inputs that are not tables."""
 
+import subprocess
+import sys
 import unicodedata
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import InMemory
+from helpers import ROOT, InMemory
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
@@ -147,6 +149,12 @@ def test_sites_that_spell_a_column_differently_share_it():
     swarm = InMemory(sites, "y")
     assert len(swarm.facts.columns) == 2
     np.testing.assert_allclose(swarm.predict(x, rule="support")["mean"], Ridge().fit(x, x.dose).predict(x))
+
+
+@pytest.mark.slow
+def test_the_example_of_three_text_pipelines():
+    said = subprocess.check_output([sys.executable, ROOT / "examples/texts.py"], text=True)
+    assert [line.split()[1] for line in said.splitlines()[1:3]] == ["fraud", "fine"]
 
 
 @pytest.mark.slow

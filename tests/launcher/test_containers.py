@@ -124,6 +124,8 @@ def test_a_generated_project_answers_as_the_local_swarm_does(compose, trial_swar
             "-",
             input=(trial_swarm / "rows.csv").read_text(),
         )
+        ensemble = call("run", "--rm", "-T", "ask", "ensemble", "/swarm/swarm.toml", "-o", "/tmp/e.npz", "--json")
+    assert json.loads(ensemble)["contributors"] == [f"site{index}" for index in range(5)]
     local = cli("predict", trial_swarm / "swarm.toml", trial_swarm / "rows.csv").stdout
     pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(text)), pd.read_csv(io.StringIO(local)), rtol=1e-9)
 
