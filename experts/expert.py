@@ -44,30 +44,35 @@ class Expert:
             raise ModelFailure(str(error)) from None
         return vote_despite(*self.inputs.doubts(asked), self.vote_as_read, asked)
 
-    def vote_as_read(self, asked: Rows, reading: Reading | None = None) -> Vote:
-        """With no thought for what else an open column could mean. `reading` gives types to some of them."""
+    def vote_as_read(self, asked: Rows, reading: Reading | None = None, /, search: bool = True) -> Vote:
+        """With no thought for what else an open column could mean. `reading` gives types to some of them.
+
+        Without `search`, a call that fails is not repeated to find the rows to blame.
+        """
         if reading:
-            return self.retyped(reading).vote_as_read(asked)
+            return self.retyped(reading).vote_as_read(asked, search=search)
         try:
             rows, unreadable = self.inputs.tidy(asked)
         except ValueError as error:
             raise ModelFailure(str(error)) from None
         if unreadable is None:
-            return self._vote(rows)
+            return self._vote(rows, search)
 
         vote = Vote(np.zeros((len(rows), len(self.classes) or 2)), np.zeros(len(rows), bool), unreadable.why)
         if len(readable := np.flatnonzero(~unreadable.rows)):
-            some = self._vote(rows.take(readable))
+            some = self._vote(rows.take(readable), search)
             vote.values[readable], vote.ok[readable] = some.values, some.ok
         return vote
 
     def retyped(self, types: Reading) -> "Expert":
         return replace(self, inputs=self.inputs.retyped(types))
 
-    def _vote(self, rows: Rows) -> Vote:
+    def _vote(self, rows: Rows, search: bool) -> Vote:
         try:
             values, why = self.answer(rows), ""
         except ModelFailure as failure:
+            if not search:
+                raise
             values, why = self._answer_some(rows, failure), str(failure)
         if self.kind == "gaussian" and _all_sound(values):
             return Vote(values, np.ones(len(values), bool))

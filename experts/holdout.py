@@ -95,8 +95,10 @@ def _worse_than_a_constant(expert: Expert, said: Array, y: Array) -> list[str]:
     """Only where that is clear beyond chance. It most often means that the columns, units or labels are mixed up."""
     if expert.kind == "classifier":
         proba, truth = _by_label(expert, said, y)
-        labels, counts = np.unique(y, return_counts=True)
+        labels, places, counts = np.unique(y, return_inverse=True, return_counts=True)
         own, constant = (proba.argmax(axis=1) != truth) * 1.0, (y != labels[counts.argmax()]) * 1.0
+        if np.mean(np.bincount(places, own) / counts) < 1 - 1 / len(labels):
+            return []  # a model that weights the rare classes is often wrong, and still better than chance
         figures = f"{own.mean():.0%} wrong, against {constant.mean():.0%} for the commonest class"
     else:
         own, constant = (said[:, 0] - y) ** 2, (y - y.mean()) ** 2

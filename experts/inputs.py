@@ -81,6 +81,8 @@ class Inputs:
         rows = self.selected(rows)
         if (self._takes_floats_as_they_are and not (rows.texts or rows.types or rows.mark)) or not rows.names:
             return rows, None
+        if self._takes_floats_as_they_are and len(self.types) == len(rows.names) and _are_numbers(rows):
+            return Rows(rows.names, rows.values, {}, rows.named), None
 
         read = {name: self._read(column, kind) for name, column, kind in self.each_column(rows)}
         tidied = Rows.of_columns({name: each.column for name, each in read.items()}, rows.named)
@@ -208,6 +210,10 @@ class Inputs:
                 known = map(label if kind.holds_words else float, kind.levels)
                 found |= (values.notna() & ~values.isin(list(known))).to_numpy()
         return found
+
+
+def _are_numbers(rows: Rows) -> bool:
+    return not rows.texts and all(kind.kind in ("integer", "boolean") for kind in rows.types.values())
 
 
 def _may_be_more(column: Column) -> bool:

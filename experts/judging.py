@@ -4,9 +4,10 @@ A model that is given 11 where it learned "11" answers as it would for a value t
 it can't tell from a made-up value is the wrong one, if it can tell the other.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,9 +19,12 @@ from peerfuse.tables.rows import Rows
 from peerfuse.tables.types import ColumnType
 
 Reading = Mapping[str, ColumnType]  # the types that it sets, beyond the site's own
-Ask = Callable[[Rows, Reading], Vote]
 PROBE_ROWS = 8  # on which a reading is tried first, since a wrong one often fails on every row
 MADE_UP = 987_654_321  # as a number, or as its digits
+
+
+class Ask(Protocol):
+    def __call__(self, rows: Rows, reading: Reading, /, search: bool = True) -> Vote: ...
 
 
 class Comparison(NamedTuple):
@@ -35,8 +39,8 @@ class Comparison(NamedTuple):
 def vote_despite(doubts: list[Doubt], guessed: list[str], ask: Ask, rows: Rows) -> Vote:
     """A row gets no vote if it stays unclear how it should be read, and the answer depends on that."""
     reading, vote = _first_that_works(doubts, guessed, ask, rows)
-    for doubt in doubts:
-        if doubt.standing == "fallback" or not reading.keys().isdisjoint(doubt.types):
+    for doubt in that_matter(doubts, ask, rows, vote, reading):
+        if not reading.keys().isdisjoint(doubt.types):
             continue
         if (found := compare(doubt, ask, rows, vote, reading)) is None:
             continue
@@ -51,6 +55,26 @@ def vote_despite(doubts: list[Doubt], guessed: list[str], ask: Ask, rows: Rows) 
         why = doubt.question if found.unclear.any() else "" if ok.all() else vote.why
         vote = Vote(np.where(ok[:, None], values, 0.0), ok, why)
     return vote
+
+
+def that_matter(doubts: list[Doubt], ask: Ask, rows: Rows, first: Vote, reading: Reading) -> list[Doubt]:
+    """Those that are to be compared one by one. Most rivals are dismissed together, in a call for each type."""
+    doubts = [doubt for doubt in doubts if doubt.standing != "fallback" and reading.keys().isdisjoint(doubt.types)]
+    rivals: dict[tuple[ColumnType, ...], list[Doubt]] = {}
+    for doubt in doubts:
+        if doubt.standing == "rival":
+            rivals.setdefault(tuple(replace(kind, levels=()) for kind in doubt.types.values()), []).append(doubt)
+
+    for alike in rivals.values():
+        together = {name: kind for doubt in alike for name, kind in doubt.types.items()}
+        with contextlib.suppress(ModelFailure):
+            if len(alike) > 1 and _agree(first, ask(rows, {**reading, **together}, search=False)):
+                doubts = [doubt for doubt in doubts if doubt not in alike]
+    return doubts
+
+
+def _agree(first: Vote, other: Vote) -> bool:
+    return bool((other.ok >= first.ok).all() and not first.differs_from(other).any())
 
 
 def compare(doubt: Doubt, ask: Ask, rows: Rows, first: Vote, reading: Reading) -> Comparison | None:
@@ -99,10 +123,10 @@ def hint_at_types(guessed: Iterable[str]) -> str:
 
 def _works(ask: Ask, rows: Rows, reading: Reading) -> bool:
     most_complete = np.argsort(np.isnan(rows.values).sum(axis=1), kind="stable")[:PROBE_ROWS]
-    try:
-        return bool(ask(rows.take(most_complete), reading).ok.any())
-    except ModelFailure:
-        return False
+    for index in (most_complete, most_complete[-1:])[: len(rows)]:  # one odd row may spoil a call
+        with contextlib.suppress(ModelFailure):
+            return bool(ask(rows.take(index), reading, search=False).ok.any())
+    return False
 
 
 def _with_made_up(rows: Rows, names: Iterable[str]) -> Rows:

@@ -142,7 +142,8 @@ def open_site(
     _check_targets(data, expert.classes, target)
     if kind != "untrained" and data:
         expert = try_on_data(expert, schema, list(data.values())[-1], adapted.may_give_std, warnings)
-    elif kind != "untrained":
+    elif kind != "untrained" and (adapted.types or adapted.shape or hasattr(model, "n_features_in_")):
+        # A black box that says less of itself may be slow or remote, so it is not troubled with made-up rows.
         expert = try_without_data(expert, adapted.may_give_std)
 
     train, holdout = (_tidied(data[key], key, expert.inputs, warnings) if key in data else None for key in DATA_KEYS)

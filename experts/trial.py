@@ -11,12 +11,13 @@ import numpy as np
 from peerfuse.errors import InputError
 from peerfuse.experts.adapters.scikit_learn import is_fitted, last_step
 from peerfuse.experts.doubts import Doubt, about_order, doubts
-from peerfuse.experts.expert import Expert, Kind, ModelFailure
+from peerfuse.experts.expert import Expert, Kind, ModelFailure, Vote
 from peerfuse.experts.holdout import losses
 from peerfuse.experts.inputs import Form
-from peerfuse.experts.judging import PROBE_ROWS, compare, hint_at_types
+from peerfuse.experts.judging import PROBE_ROWS, compare, hint_at_types, that_matter
 from peerfuse.experts.schema import Schema, tidy_word, words_in
 from peerfuse.experts.site_data import Labelled
+from peerfuse.tables.column import Column
 from peerfuse.tables.converting import category_of
 from peerfuse.tables.rows import Rows, positions
 from peerfuse.tables.types import LABEL, NUMBER
@@ -100,7 +101,7 @@ def _kept_forms(expert: Expert, form: Form) -> tuple[Form, ...]:
 def try_without_data(expert: Expert, may_give_std: bool) -> Expert:
     """Made-up rows can settle what a model is, but their failure proves nothing, unless it shows several targets."""
     inputs = expert.inputs
-    if not inputs.width and not inputs.shape:
+    if not (inputs.width or inputs.shape):
         return expert
     try:
         tried = try_out(expert, _made_up_rows(expert), may_give_std)
@@ -132,7 +133,8 @@ def _made_up_rows(expert: Expert) -> Rows:
 
 def try_on_data(expert: Expert, schema: Schema, data: Labelled, may_give_std: bool, warnings: list[str]) -> Expert:
     """As `try_out`, on the site's own rows as they came. They also settle what its guessed columns mean."""
-    pending = [*doubts(schema.guessed, thorough=True), *_about_spelling(schema)]
+    doubted = {name: column for name, column in schema.guessed.items() if _repeats_itself(column)}
+    pending = [*doubts(doubted, thorough=True), *_about_spelling(schema)]
     unordered = list(schema.unordered)
     try:
         expert = try_out(expert, data.rows, may_give_std)
@@ -141,15 +143,25 @@ def try_on_data(expert: Expert, schema: Schema, data: Labelled, may_give_std: bo
         pending = [doubt for doubt in pending if doubt.types.keys().isdisjoint(adopted.types)]
         unordered += [name for name, kind in adopted.types.items() if kind.kind == "category"]
 
+    if not pending and not unordered:
+        return expert
+
     pending = [_with_levels(doubt, data.rows) for doubt in pending]
-    data = data.thinned(WEIGHED_ROWS)
-    for doubt in pending:
-        if doubt.standing != "fallback" and all(expert.inputs.types[n] == schema.inputs.types[n] for n in doubt.types):
-            expert = _weighed(expert, doubt, data, warnings)
     for name in unordered:
-        for doubt in about_order(name, data.rows.column(name), expert.inputs.types[name]):
-            expert = _weighed(expert, doubt, data, warnings)
-    return try_out(expert, data.rows, may_give_std=False) if pending else expert
+        pending += about_order(name, data.rows.column(name), expert.inputs.types[name])
+    data = data.thinned(WEIGHED_ROWS)
+    settled, vote = expert, expert.vote_as_read(data.rows)
+    for doubt in that_matter(pending, expert.vote_as_read, data.rows, vote, {}):
+        is_open = all(settled.inputs.types[name] == expert.inputs.types[name] for name in doubt.types)
+        if is_open and _is_borne_out(settled, vote, doubt, data, warnings):
+            settled = settled.retyped(doubt.types)
+            vote = settled.vote_as_read(data.rows)
+    return expert if settled is expert else try_out(settled, data.rows, may_give_std=False)
+
+
+def _repeats_itself(column: Column) -> bool:
+    """As codes and words do, and measurements don't."""
+    return column.kind != "number" or 2 * len(np.unique(column.values)) <= len(column.values)
 
 
 def _rescued(
@@ -188,25 +200,24 @@ def _with_levels(doubt: Doubt, rows: Rows) -> Doubt:
     return doubt._replace(types=types)
 
 
-def _weighed(expert: Expert, doubt: Doubt, data: Labelled, warnings: list[str]) -> Expert:
-    """The expert under the reading that the model heeds, or else that the labels clearly bear out."""
-    first = expert.vote_as_read(data.rows)
+def _is_borne_out(expert: Expert, first: Vote, doubt: Doubt, data: Labelled, warnings: list[str]) -> bool:
+    """Whether the doubt's is the reading that the model heeds, or else that the labels clearly favour."""
     if (found := compare(doubt, expert.vote_as_read, data.rows, first, {})) is None:
-        return expert
-    other, differ = expert.retyped(doubt.types), first.differs_from(found.other)
+        return False
+    differ = first.differs_from(found.other)
     if not differ.any():
-        return other if doubt.standing == "cells" and found.other.ok.sum() > first.ok.sum() else expert
+        return doubt.standing == "cells" and bool(found.other.ok.sum() > first.ok.sum())
     if doubt.standing == "order":
         raise InputError(doubt.question)
     if found.first_is_right.any() != found.other_is_right.any():
-        return expert if found.first_is_right.any() else other
+        return bool(found.other_is_right.any())
 
     if data.y is not None and differ.sum() > 2:
         ours, theirs = (losses(expert, vote.values[differ], data.y[differ]) for vote in (first, found.other))
         excess = ours - theirs
         if abs(excess.mean()) > CLEARLY * excess.std() / differ.sum() ** 0.5:
-            return expert if excess.mean() < 0 else other
+            return bool(excess.mean() > 0)
     if expert.inputs.opaque:
         raise InputError(doubt.question)
     warnings.append(doubt.question)
-    return expert
+    return False

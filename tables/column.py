@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from peerfuse._types import Array
 from peerfuse.tables.names import label
-from peerfuse.tables.spelling import DecimalMark, looks_like_a_date, read_numbers, read_time
+from peerfuse.tables.spelling import DecimalMark, looks_like_a_date, read_numbers, read_times
 from peerfuse.tables.types import BOOLEAN, INTEGER, ColumnType, is_number, zone_name
 
 EXACT = 2.0**53  # a float holds every integer below this
@@ -119,9 +119,9 @@ class Column:
         if self.texts is None:
             return self.values
         numbers, strange = read_numbers(self.texts, self.mark or "?")
-        for index in np.flatnonzero(strange):
-            if looks_like_a_date(self.texts[index]) and (time := read_time(self.texts[index])) is not pd.NaT:
-                numbers[index] = time.timestamp()
+        dates = [index for index in np.flatnonzero(strange) if looks_like_a_date(self.texts[index])]
+        times = read_times([self.texts[index] for index in dates])
+        numbers[dates] = [np.nan if time is pd.NaT else time.timestamp() for time in times]
         return self.decode(numbers, np.nan)
 
     def words(self) -> Array:

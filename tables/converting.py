@@ -14,7 +14,7 @@ import pyarrow as pa
 from peerfuse._types import Array
 from peerfuse.tables.column import EXACT, WHOLE, Column
 from peerfuse.tables.names import label, loosely
-from peerfuse.tables.spelling import BLANKS, NUMERIC_BLANKS, read_numbers, read_time
+from peerfuse.tables.spelling import BLANKS, NUMERIC_BLANKS, read_numbers, read_times
 from peerfuse.tables.types import ColumnType
 
 
@@ -123,7 +123,7 @@ def _to_times(column: Column, wanted: ColumnType) -> Converted:
         spans = [np.nan if re.fullmatch(r"[\d\s.+-]*", word) else word for word in words]  # a bare number has no unit
         times, problem = pd.to_timedelta(spans, errors="coerce"), 'has a value that is no duration, such as "2 days"'
     else:
-        times, problem = _in_one_zone([read_time(word) for word in words], codes, wanted)
+        times, problem = _in_one_zone(read_times(list(words)), codes, wanted)
 
     unreadable = np.append(times.isna() & given, False)[codes]
     return Converted(

@@ -17,7 +17,7 @@ from peerfuse.tables.grid import MAX_COLUMNS
 from peerfuse.tables.names import match_names
 from peerfuse.tables.packing import Cells, PackedRows, Words, pack_strings, pack_type
 from peerfuse.tables.reading import Table
-from peerfuse.tables.spelling import DecimalMark, looks_like_a_date
+from peerfuse.tables.spelling import YEAR_LAST, DecimalMark, looks_like_a_date
 from peerfuse.tables.types import BOOLEAN, INTEGER, TEXT, ColumnType
 
 MAX_RANK = 7  # of one row of an array
@@ -191,8 +191,8 @@ class Rows:
     @cached_property
     def layout(self) -> Hashable:
         """Rows with equal layouts can be joined, and a site then reads each of them as it would have alone."""
-        if self.texts and self.mark:
-            return object()  # a file's other words may decide how one is read
+        if self.texts and (self.mark or any(YEAR_LAST.match(w.strip()) for ws in self.texts.values() for w in ws)):
+            return object()  # the other words may decide how one is read
         dates = tuple((name, _date_styles(words)) for name, words in self.texts.items())
         typed = tuple(self.types.items()), tuple(self.cells), self.mark
         return self.names, self.named, self.values.shape[1:], self.values.dtype, dates, typed

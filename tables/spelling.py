@@ -54,19 +54,32 @@ def read_numbers(words: Sequence[str], mark: DecimalMark) -> tuple[Array, Array]
     return numbers, np.isnan(numbers) & tidy.notna().to_numpy()
 
 
-def read_time(word: str) -> Any:
-    """A Timestamp, or NaT if the word is no date, or if its day could be its month."""
-    word = word.strip()
+def read_times(words: Sequence[str]) -> list[Any]:
+    """A Timestamp for each word, or NaT. A day that could be its month goes by the other words, if they agree."""
+    with warnings.catch_warnings(action="ignore"):
+        readings = [_read_time(word.strip()) for word in words]
+    orders = {order for _, _, order in readings} - {None}
+    if orders == {"day first"}:
+        return [day_first for day_first, _, _ in readings]
+    if orders == {"month first"}:
+        return [month_first for _, month_first, _ in readings]
+    return [day_first if day_first == month_first else pd.NaT for day_first, month_first, _ in readings]
+
+
+def _read_time(word: str) -> tuple[Any, Any, str | None]:
+    """Read with the day first and with the month first; and the order that the word shows, if it does."""
     try:
         if YEAR_FIRST.match(word):
-            return pd.Timestamp(word)
+            time = pd.Timestamp(word)
+            return time, time, None
         if YEAR_LAST.match(word):
-            with warnings.catch_warnings(action="ignore"):
-                one, other = (pd.to_datetime(word, dayfirst=first) for first in (True, False))
-            return one if one == other else pd.NaT
+            found = re.match(r"(\d+)\W+(\d\d?)\W", word)
+            first, second = map(int, found.groups()) if found else (0, 0)
+            order = "day first" if first > 12 else "month first" if second > 12 else None
+            return pd.to_datetime(word, dayfirst=True), pd.to_datetime(word, dayfirst=False), order
     except (ValueError, OverflowError):
         pass
-    return pd.NaT
+    return pd.NaT, pd.NaT, None
 
 
 def looks_like_a_date(word: str) -> bool:

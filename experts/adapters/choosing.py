@@ -13,7 +13,7 @@ def adapt(model: Any) -> Adapted:
         return onnx.adapt(model)
     if pytorch.is_bare_module(model):
         return pytorch.adapt(model)
-    if library_of(model) == "sklearn":
+    if library_of(model) == "sklearn" or scikit_learn.is_pipeline(model):
         return scikit_learn.adapt(model, adapt)
 
     adapters = {"xgboost": xgboost, "lightgbm": lightgbm, "catboost": catboost, "statsmodels": statsmodels}

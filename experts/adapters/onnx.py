@@ -75,8 +75,10 @@ class OnnxModel:
         self._label = next((entry.name for entry in outputs if entry.name not in self._scores), None)
         self._gives_logits: bool | None = None  # None where only the rows asked can tell
 
-        classes = listed_classes(onnx.load_from_string(data), self._label)
-        if classes is None and len(self._scores) == 1:
+        graph = onnx.load_from_string(data)
+        classes = listed_classes(graph, self._label)
+        ends_in_a_regressor = any(node.op_type.endswith("Regressor") for node in graph.graph.node[-2:])
+        if classes is None and len(self._scores) == 1 and not ends_in_a_regressor:
             classes = self._unnamed_classes(next(entry for entry in outputs if entry.name in self._scores))
         if classes is not None:
             self.classes_ = classes
@@ -110,7 +112,8 @@ class OnnxModel:
             mean, std = self._run(self._scores, parts)
             return np.ravel(mean), np.ravel(std)
         is_label = self._label and (hasattr(self, "classes_") or not self._scores)
-        return np.ravel(self._run([self._label if is_label else self._scores[0]], parts)[0])
+        said = np.asarray(self._run([self._label if is_label else self._scores[0]], parts)[0])
+        return said.ravel() if said.size == len(rows) else said.reshape(len(rows), -1)
 
     def probabilities(self, rows: Any) -> Array:
         """As `predict_proba`, or else a one for the class that it names."""

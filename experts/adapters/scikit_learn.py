@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from peerfuse.experts.adapters.contract import Adapted, by_attributes, library_of
 from peerfuse.tables.types import NUMBER, TEXT, ColumnType, type_of_levels
 
@@ -27,6 +29,11 @@ def adapt(model: Any, adapt_other: Callable[[Any], Adapted]) -> Adapted:
     opaque = bool(walk.unknown) or adapted.width is None
     may_give_std = library_of(last_step(model)) not in ("xgboost", "lightgbm", "catboost")
     return replace(adapted, types=types, opaque=opaque, may_give_std=may_give_std, warnings=_dropped_threshold(model))
+
+
+def is_pipeline(model: Any) -> bool:
+    """imbalanced-learn's is one too. Its samplers act only in training."""
+    return library_of(model) in ("sklearn", "imblearn") and type(model).__name__ == "Pipeline"
 
 
 def last_step(model: Any) -> Any:
@@ -68,10 +75,12 @@ class _Walk:
             self.follow(later, route)
         elif step == "drop":
             return
+        elif is_pipeline(step):
+            self.follow([*(inner for _, inner in step.steps if not hasattr(inner, "fit_resample")), *later], route)
+        elif name == "FunctionTransformer" and isinstance(step.func, np.ufunc):
+            self._arrive(dict.fromkeys(route, NUMBER), route)
         elif library_of(step) != "sklearn" or name in ("FunctionTransformer", "DictVectorizer", "FeatureHasher"):
             self._leave(step, route)
-        elif name == "Pipeline":
-            self.follow([*(inner for _, inner in step.steps), *later], route)
         elif name == "ColumnTransformer":
             self._branch(step, later, route)
         elif name == "FeatureUnion":

@@ -168,3 +168,18 @@ def test_three_text_pipelines_in_their_own_processes():
         assert list(swarm.predict(MEMOS[:3]).prediction) == list(labels[:3])
         proba = swarm.predict(MEMOS, "mean").proba
     np.testing.assert_allclose(proba, np.mean([model.predict_proba(MEMOS) for model in models], axis=0))
+
+
+def test_a_slow_black_box_is_asked_little_at_start_up(tmp_path):
+    class Counted:
+        calls = 0
+        feature_names_in_ = tuple("abcdefgh")
+
+        def predict(self, rows, return_std=False):
+            self.calls += 1
+            return np.asarray(rows, float).sum(axis=1), np.ones(len(rows))
+
+    table = pd.DataFrame(np.random.default_rng(0).integers(0, 9, (50, 9)), columns=list("abcdefghy"))
+    load_site("a", Site(alone := Counted()))
+    load_site("a", Site(with_data := Counted(), train_data=csv(tmp_path, table.to_csv(index=False))))
+    assert alone.calls == 0 and with_data.calls <= 5

@@ -76,6 +76,8 @@ def test_a_date_is_read_in_any_spelling_that_leaves_no_doubt():
     read = convert(Rows.of(words).column("0"), named_type("datetime"))
     assert (read.column.times()[:5] == "2024-03-31").all()
     assert read.unreadable.tolist() == [False] * 5 + [True, True, False]
+    for other, month in (("31/03/2024", 4), ("03/31/2024", 3)):
+        assert convert(Rows.of(["03/04/2024", other]).column("0"), named_type("date")).column.times().month[0] == month
 
 
 def test_a_time_without_a_zone_is_placed_only_where_the_site_says_so():
