@@ -42,6 +42,5 @@ def test_deploy_takes_the_weights_beside_a_graph_and_a_site_with_no_model(tmp_pa
     setup = deployed_setup(out / "shared/swarm.toml", "agent-1", out / "sites/agent-1/site.toml")
     assert setup.site.expert.vote(Rows.of([[1.0, 1.0]])).values[0, 0] == 6
     assert setup.roster.target_range == (0, np.inf)
-    assert deployed_setup(out / "shared/swarm.toml", "北京", out / "sites/agent-1-agent-1/site.toml").site.train.y == [
-        2
-    ]
+    lender = deployed_setup(out / "shared/swarm.toml", "北京", out / "sites/agent-1-agent-1/site.toml").site
+    assert lender.train.y == [2]
