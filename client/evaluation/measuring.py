@@ -43,7 +43,7 @@ def evaluate_swarm(session: Session, data: Any, request: Request) -> EvaluationO
     widths = [own.width for own in lineup.profiles.values() if own.columns is None]
     asked, groups = _grouped(asked, request.by, widths)
 
-    standard = request.standard(facts.task, y, session.roster.target_range)
+    standard = request.standard(facts.task, y)
     tuning = tuning_for(session, request.rule, request.coverage, request.calibration, via=via)
     adjustment = tuning.adjustment or Adjustment()
     rule = choose_rule(tuning.rule, facts)

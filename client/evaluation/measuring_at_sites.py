@@ -30,7 +30,7 @@ def evaluate_swarm_at_sites(session: Session, request: Request) -> EvaluationAtS
     lineup = fresh_lineup(session, request.via)
     facts, hosts = lineup.facts, find_hosts(session, lineup)
 
-    standard = request.standard(facts.task, None, session.roster.target_range)
+    standard = request.standard(facts.task, None)
     tuning = tuning_for(session, request.rule, request.coverage, request.calibration, via=request.via)
     adjustment = tuning.adjustment or Adjustment(coverage=standard.coverage)
     rule = choose_rule(tuning.rule, facts)

@@ -30,7 +30,7 @@ class Request:
     via: str | None = None
     progress: Progress | None = None
 
-    def standard(self, task: Task, y: Array | None, target_range: tuple[float, float] | None = None) -> Standard:
+    def standard(self, task: Task, y: Array | None) -> Standard:
         """`y` holds the labels, if the asker has them."""
         check_coverage(self.coverage)
         classes, metric = classes_of(task), find_metric(self.metric, task)
@@ -48,7 +48,6 @@ class Request:
             coverage=float(self.coverage),
             positive=positive,
             cutoff=cutoff,
-            target_range=target_range,
         )
 
 

@@ -46,7 +46,8 @@ def class_curves(predicted: Predicted, standard: Standard, subject: str) -> Figu
         reliability.plot(claimed, seen, marker="." if style["color"] != GREY else "", **style)
 
     roc.plot([0, 1], [0, 1], **GUIDE)
-    reliability.axline((0, 0), slope=1, **GUIDE)
+    reach = min(1, max(reliability.get_xlim()[1], reliability.get_ylim()[1]))
+    reliability.plot([0, reach], [0, reach], **GUIDE)
     _label(roc, "ROC", "False positive rate", "True positive rate")
     _label(precision_recall, "Precision and recall", "Recall", "Precision")
     _label(reliability, "Reliability", "Predicted probability", "Observed rate")

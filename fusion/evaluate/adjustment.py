@@ -39,11 +39,7 @@ class Adjustment(Frozen):
             return said
         if isinstance(said, Probabilities):
             return Probabilities(learned.tempering.apply(said.proba, classes)) if learned.tempering else said
-
-        reach = learned.threshold(self.coverage) * said.std
-        low, high = self.target_range or (-np.inf, np.inf)
-        lower, upper = np.clip([said.mean - reach, said.mean + reach], low, high)
-        return Numbers(said.mean, said.std, lower, upper)
+        return said.within(learned.threshold(self.coverage)).clipped(self.target_range)
 
     def label_sets(self, said: Predictions, classes: tuple[str, ...]) -> Array | None:
         """From adjusted probabilities: whether each class is in each row's set. Only a calibration gives sets."""

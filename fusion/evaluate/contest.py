@@ -8,12 +8,13 @@ import numpy as np
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.fusion.evaluate.losses import losses, true_class_probability
+from peerfuse.fusion.evaluate.caution import is_safely_better, surprises
+from peerfuse.fusion.evaluate.losses import losses
 from peerfuse.fusion.evaluate.minimise import add_up_losses, minimise
 from peerfuse.fusion.evaluate.recount import no_predictions, recount
 from peerfuse.fusion.evaluate.scoring import taken
 from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.formats.calibration_file import PROBABILITY_FLOOR, Tempering
+from peerfuse.fusion.formats.calibration_file import Tempering
 from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities
 from peerfuse.fusion.rules.ballot import Ballot
 from peerfuse.fusion.rules.base import Rule, Weighting
@@ -26,7 +27,6 @@ MIN_ROWS = 30
 WEIGHTS_PRIOR = 4.0  # the pull of the log-weights towards the rule's own, in rows' worth of log-likelihood
 TEMPERING_PRIOR = 1.0
 MAX_SHIFTED_CLASSES = 30  # with more, only the power is fitted
-TOLERANCE = 0.02  # the share by which a candidate's loss may turn out higher, at two standard errors
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Contest:
             return Tempering(power=math.exp(theta[0]), shifts=dict(zip(shifted, theta[1:].tolist(), strict=True)))
 
         def row_losses(theta: Array) -> Array:
-            return self._row_losses(self.corrected(said, tempering(theta)), y)
+            return surprises(self.corrected(said, tempering(theta)), y, self.variance)
 
         theta = yield from minimise(row_losses, np.array([3] + [10] * len(shifted)), TEMPERING_PRIOR)
         return replace(candidate, tempering=tempering(theta))
@@ -111,48 +111,27 @@ class Contest:
 
         def row_losses(theta: Array) -> Array:
             said = self._recount(base, ballots, len(y), weighting(theta))
-            return np.nan_to_num(self._row_losses(self.corrected(said, candidate.tempering), y))
+            return np.nan_to_num(surprises(self.corrected(said, candidate.tempering), y, self.variance))
 
         theta = yield from minimise(row_losses, np.array([3] + [8] * len(sites)), WEIGHTS_PRIOR)
         return (yield from self.tempered((yield from self.candidate(candidate.rule, weighting(theta)))))
 
     def total_loss(self, candidate: Candidate) -> float:
         said = self.corrected(candidate.said, candidate.tempering)
-        return float(np.nansum(self._row_losses(said, self.evidence.y)[self.fit]))
+        return float(np.nansum(surprises(said, self.evidence.y, self.variance)[self.fit]))
 
     def safely_beats(self, challenger: Candidate, holder: Candidate) -> Method[bool]:
-        """Better probabilities must not be bought with clearly more mistakes."""
         rows = self.test & challenger.said.answered & holder.said.answered
         y = self.evidence.y[rows]
         new, old = (self.corrected(taken(each.said, rows), each.tempering) for each in (challenger, holder))
-
-        old_loss = self._row_losses(old, y)
-        excess = self._row_losses(new, y) - old_loss
-        mistakes = losses(new, y) - losses(old, y) if isinstance(new, Probabilities) else np.zeros(len(y))
-        terms = [np.ones(len(y)), old_loss, excess, excess**2, mistakes, mistakes**2]
-        count, loss, excess, excess_squares, mistakes, mistake_squares = yield from add_up_losses(np.sum(terms, axis=1))
-
-        excess_error = _standard_error(excess, excess_squares, count)
-        is_better = excess < 0 and excess + 2 * excess_error < TOLERANCE * loss
-        return bool(is_better and mistakes <= _standard_error(mistakes, mistake_squares, count))
+        return is_safely_better(new, old, y, self.variance)
 
     def corrected(self, said: Predictions, tempering: Tempering | None) -> Predictions:
         if tempering is None or isinstance(said, Numbers):
             return said
         return Probabilities(tempering.apply(said.proba, classes_of(self.facts.task)))
 
-    def _row_losses(self, said: Predictions, y: Array) -> Array:
-        """Negative log-likelihoods. Numbers count as Gaussians of one width."""
-        if isinstance(said, Numbers):
-            return np.asarray((said.mean - y) ** 2 / (2 * self.variance))
-        return np.asarray(-np.log(true_class_probability(said.proba, y) + PROBABILITY_FLOOR))
-
     def _recount(self, rule: Rule, ballots: Mapping[str, Ballot], count: int, weighting: Weighting) -> Predictions:
         if not ballots or not count:
             return no_predictions(self.facts.task, count)
         return recount(rule, ballots, self.facts, weighting)
-
-
-def _standard_error(total: float, squares: float, count: float) -> float:
-    """Of a total of `count` terms."""
-    return math.sqrt(max(squares - total**2 / max(count, 1), 0) * count / max(count - 1, 1))

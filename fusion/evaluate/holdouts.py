@@ -55,9 +55,11 @@ def share_holdouts(me: Seat, task: Task, hosts: tuple[str, ...], least: int, mos
         nonlocal y
         if me.name not in hosts:
             raise ModelFailure("it was not asked")
-        data = _rows_to_share(me, least, most, MOST_BYTES // len(hosts))
-        y = _targets(data, task)
-        return _Inputs(rows=data.rows)
+        holdout = _holdout_to_share(me, task)
+        order = _shuffled(holdout.rows, least, most, MOST_BYTES // len(hosts))
+        assert holdout.y is not None
+        y = holdout.y[order]
+        return _Inputs(rows=holdout.rows.take(order))
 
     shown, absent = yield from gather_or_absent(_Inputs, compute(own_inputs))
     inputs = {name: own.rows for name, own in shown.items()}
@@ -68,29 +70,27 @@ def share_holdouts(me: Seat, task: Task, hosts: tuple[str, ...], least: int, mos
     return Holdouts(inputs, {name: why for name, why in absent.items() if name in hosts}, y)
 
 
-def _rows_to_share(me: Seat, least: int, most: int, most_bytes: int) -> Labelled:
+def _holdout_to_share(me: Seat, task: Task) -> Labelled:
+    """With places for its classes, and without the rows whose number is only a fill value."""
     holdout = me.site.holdout
     if not me.allows("share_holdout"):
         raise ModelFailure("it doesn't allow share_holdout")
-    if holdout is None:
+    if holdout is None or holdout.y is None:
         raise ModelFailure("it has no holdout_data")
-
-    count = len(holdout.rows)
-    shared = min(count, most, most_bytes * count // holdout.rows.nbytes)
-    if shared < least:
-        raise ModelFailure(f"it could share only {shared} rows of its holdout, and under {least} would show the labels")
-
-    # A file may be sorted by its label. So the rows are shuffled, the same way each time, by a seed that stays here.
-    secret = hashlib.sha256(holdout.rows.values.tobytes()).digest()
-    order = np.random.default_rng(int.from_bytes(secret)).permutation(count)
-    return holdout.take(order[:shared])
+    if isinstance(task, Classification):
+        return Labelled(holdout.rows, task.places(holdout.y))
+    if holdout.y.dtype.kind == "U":
+        raise ModelFailure("its holdout has classes, but the swarm predicts a number")
+    return holdout.take(np.abs(holdout.y - task.centre) <= task.limit)
 
 
-def _targets(data: Labelled, task: Task) -> Array:
-    assert data.y is not None
-    if isinstance(task, Classification) != (data.y.dtype.kind == "U"):
-        raise ModelFailure("its holdout has another kind of target than the swarm; set its `labels`")
-    return task.places(data.y) if isinstance(task, Classification) else data.y
+def _shuffled(rows: Rows, least: int, most: int, most_bytes: int) -> Array:
+    """The rows to share. A file may be sorted by its label, so they go in an order that no other site can undo."""
+    count = min(len(rows), most, most_bytes * len(rows) // max(rows.nbytes, 1))
+    if count < least:
+        raise ModelFailure(f"it could share only {count} rows of its holdout, and under {least} would show the labels")
+    secret = hashlib.sha256(rows.values.tobytes()).digest()
+    return np.random.default_rng(int.from_bytes(secret)).permutation(len(rows))[:count]
 
 
 def ask_about(

@@ -7,7 +7,7 @@ from peerfuse.fusion.evaluate.adjustment import Cutoff, choose_classes
 from peerfuse.fusion.evaluate.losses import Gain, loss_gain
 from peerfuse.fusion.evaluate.metrics import AT_A_THRESHOLD, Answers, Metric, error_metric, find_metric, metrics_for
 from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities
-from peerfuse.fusion.tasks import Classification, Task, classes_of
+from peerfuse.fusion.tasks import Classification, Regression, Task, classes_of
 
 JACKKNIFE_PARTS = 20
 
@@ -20,7 +20,6 @@ class Standard(Frozen):
     coverage: float = 0.9
     positive: str | None = None  # the class that average precision is about; None for the mean over all
     cutoff: Cutoff | None = None
-    target_range: tuple[float, float] | None = None
 
     @property
     def metric(self) -> Metric:
@@ -77,10 +76,10 @@ def score(said: Predictions, y: Array, standard: Standard, label_sets: Array | N
 
 
 def interval(said: Numbers, standard: Standard) -> tuple[Array, Array]:
-    said = said.with_interval(standard.coverage)
+    assert isinstance(standard.task, Regression)
+    said = said.with_interval(standard.coverage).clipped(standard.task.range)
     assert said.lower is not None and said.upper is not None
-    low, high = standard.target_range or (-np.inf, np.inf)
-    return np.clip(said.lower, low, high), np.clip(said.upper, low, high)
+    return said.lower, said.upper
 
 
 def in_own_set(label_sets: Array, y: Array) -> Array:
