@@ -31,8 +31,15 @@ class AsyncSwarm:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    def _repr_html_(self) -> str:
+        return self._swarm._repr_html_()
+
     close = _awaitable(Swarm.close)
     predict = _awaitable(Swarm.predict)
+    evaluate = _awaitable(Swarm.evaluate)
+    calibrate = _awaitable(Swarm.calibrate)
+    describe = _awaitable(Swarm.describe)
+    as_estimator = _awaitable(Swarm.as_estimator)
     distill = _awaitable(Swarm.distill)
     ensemble = _awaitable(Swarm.ensemble)
     train = _awaitable(Swarm.train)

@@ -4,14 +4,16 @@ from typing import Any, Self
 
 from peerfuse.agents.protocol.questions import STATUS
 from peerfuse.client.connection import Route
+from peerfuse.client.describing import Describing
 from peerfuse.client.distilling import Distilling
 from peerfuse.client.fault_control import FaultControl
+from peerfuse.client.judging import Judging
 from peerfuse.client.predicting import Predicting
 from peerfuse.client.training import Training
 from peerfuse.fusion.runtime.job import NoOptions
 
 
-class Swarm(Predicting, Distilling, Training, FaultControl):
+class Swarm(Predicting, Judging, Describing, Distilling, Training, FaultControl):
     """What `connect` and `LocalSwarm` give. It is a context manager, and safe to ask from several threads at once."""
 
     def __enter__(self) -> Self:

@@ -110,5 +110,5 @@ def trace_frame(traces: list[dict[str, Array]]) -> pd.DataFrame:
         iteration, row = np.indices(next(iter(trace.values())).shape)
         estimates = {name: own.ravel() for name, own in trace.items()}
         frames.append(pd.DataFrame({"iteration": iteration.ravel(), "row": first_row + row.ravel(), **estimates}))
-        first_row += row.shape[1]
+        first_row += len(row[0])
     return pd.concat(frames).sort_values(["iteration", "row"], ignore_index=True)

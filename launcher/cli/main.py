@@ -15,6 +15,7 @@ from peerfuse.launcher.cli.calibrate import calibrate
 from peerfuse.launcher.cli.chaos import chaos
 from peerfuse.launcher.cli.demo import demo
 from peerfuse.launcher.cli.deploy import deploy
+from peerfuse.launcher.cli.describe import describe
 from peerfuse.launcher.cli.distill import distill
 from peerfuse.launcher.cli.ensemble import ensemble
 from peerfuse.launcher.cli.evaluate import evaluate
@@ -31,7 +32,7 @@ from peerfuse.launcher.console import say
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 PANELS = {
     "Try it": (demo, split),
-    "Ask a swarm": (predict, evaluate, calibrate),
+    "Ask a swarm": (predict, evaluate, calibrate, describe),
     "Make one model": (distill, ensemble, train),
     "Run a swarm": (up, agent, status, keygen, deploy),
     "Put it to the test": (chaos, simulate, reproduce),
