@@ -10,7 +10,7 @@ from peerfuse.client.connection import ANY_ROUTE, Reply, Route
 from peerfuse.client.result import Result
 from peerfuse.client.session import Asked, HasSession, Session, check_choice
 from peerfuse.client.stages import Progress
-from peerfuse.errors import InputError
+from peerfuse.errors import InputError, warn
 from peerfuse.fusion.predict.options import MAX_ITERATIONS, Cigar, Fusion, PredictOptions, Solver, cells_per_row
 from peerfuse.fusion.predict.predict import PREDICT
 from peerfuse.fusion.rules.base import Weighting
@@ -81,6 +81,8 @@ class Predicting(HasSession):
             Route(via, schedule=cast(Schedule, schedule)),
             progress,
         )
+        for text in dict.fromkeys(text for fusion, _ in replies for text in fusion.warnings):
+            warn(text)
         return tuning.result(session, replies)
 
 

@@ -137,7 +137,7 @@ class Opener:
 
         surveyed = self._surveys.get((lineup_id, ask.masked))
         if surveyed is None:
-            options = parcel(SurveyOptions(classes=mesh.roster.classes))
+            options = parcel(SurveyOptions(classes=mesh.roster.classes, target_range=mesh.roster.target_range))
             ask = ask._replace(kind=SURVEY.name, options=options, schedule="once")
         elif ask.kind == SURVEY.name:
             self._reply(request, surveyed.outcome, Report(plan.tree.root, plan.tree.edges, missing, lineup_id))

@@ -85,7 +85,9 @@ class Job(Question[Options, Outcome]):
         self.masks_for(options).check(meeting.masked)
 
         seat = Seat(site.name, *meeting, site)
-        if self.permission is None and not site.allow:
+        if site.name in facts.excluded:
+            seat.withdraw(facts.excluded[site.name])
+        elif self.permission is None and not site.allow:
             seat.withdraw("it allows nothing")
         elif self.permission is not None and self.permission not in site.allow:
             seat.withdraw(f"it doesn't allow {self.permission}")

@@ -19,7 +19,7 @@ Via = Annotated[str | None, typer.Option(metavar="AGENT", help="Ask this agent f
 Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Fixes every random choice.")]
 Target = Annotated[str | None, typer.Option(metavar="COL", help="The label column, if the swarm file names none.")]
-RuleName = Annotated[str | None, typer.Option("--rule", help="auto, poe, gpoe, mean, support or robust.")]
+RuleName = Annotated[str | None, typer.Option("--rule", help="auto, adaptive, poe, gpoe, mean, support or robust.")]
 Coverage = Annotated[float, typer.Option(help="The share of true values that intervals should hold.")]
 CalibrationPath = Annotated[Path | None, typer.Option("--calibration", help="A file from `calibrate`.")]
 
