@@ -107,8 +107,9 @@ def trace_frame(traces: list[dict[str, Array]]) -> pd.DataFrame:
     """A line for each iteration and row, and a column for each agent's estimate."""
     frames, first_row = [], 0
     for trace in traces:
-        iteration, row = np.indices(next(iter(trace.values())).shape)
+        iterations, rows = next(iter(trace.values())).shape
+        iteration, row = np.divmod(np.arange(iterations * rows), rows)
         estimates = {name: own.ravel() for name, own in trace.items()}
-        frames.append(pd.DataFrame({"iteration": iteration.ravel(), "row": first_row + row.ravel(), **estimates}))
-        first_row += len(row[0])
+        frames.append(pd.DataFrame({"iteration": iteration, "row": first_row + row, **estimates}))
+        first_row += rows
     return pd.concat(frames).sort_values(["iteration", "row"], ignore_index=True)
