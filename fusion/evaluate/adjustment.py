@@ -39,7 +39,12 @@ class Adjustment(Frozen):
             return said
         if isinstance(said, Probabilities):
             return Probabilities(learned.tempering.apply(said.proba, classes)) if learned.tempering else said
-        return said.within(learned.threshold(self.coverage)).clipped(self.target_range)
+
+        stds = np.asarray(learned.threshold(self.coverage))
+        if learned.size_scores:
+            stds = learned.size_scores.thresholds(said.mean, self.coverage, otherwise=float(stds))
+        reach = stds * said.std
+        return Numbers(said.mean, said.std, said.mean - reach, said.mean + reach).clipped(self.target_range)
 
     def label_sets(self, said: Predictions, classes: tuple[str, ...]) -> Array | None:
         """From adjusted probabilities: whether each class is in each row's set. Only a calibration gives sets."""

@@ -59,6 +59,7 @@ class Learned:
             fingerprints=fingerprints,
             scores=scores.of_all,
             class_scores=scores.by_class,
+            size_scores=scores.by_size,
             tempering=self.tempering,
             holdouts=holdouts,
             missing=missing,

@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from peerfuse._types import Array
+from peerfuse._types import Array, Frozen
 from peerfuse.fusion.evaluate.holdouts import LEAST_ROWS
 from peerfuse.fusion.evaluate.losses import true_class_probability
 from peerfuse.fusion.evaluate.minimise import add_up_losses
+from peerfuse.fusion.formats.calibration_file import ScoresBySize
 from peerfuse.fusion.predictions import Numbers, Predictions
-from peerfuse.fusion.runtime.steps import Method, compute
+from peerfuse.fusion.runtime.steps import Method, compute, gather
+
+MOST_RANGES, ROWS_IN_A_RANGE = 4, 80
 
 # Scores that are pooled over sites are rounded up to one of these.
 NUMBER_GRID = np.geomspace(1e-3, 1e6, 2000)  # in steps of 1%
@@ -20,12 +23,17 @@ class ConformalScores(NamedTuple):
     """Each is sorted."""
 
     of_all: tuple[float, ...]
-    by_class: dict[str, tuple[float, ...]] | None
+    by_class: dict[str, tuple[float, ...]] | None = None
+    by_size: ScoresBySize | None = None
+
+
+class _Sizes(Frozen):
+    predictions: Array
 
 
 def exact_scores(said: Predictions, y: Array, classes: tuple[str, ...]) -> ConformalScores:
     if isinstance(said, Numbers):
-        return ConformalScores(_in_order(_in_stds(said, y)), None)
+        return _exact_for_numbers(said, y)
     scores = 1 - true_class_probability(said.proba, y)
     by_class = {name: _in_order(scores[y == place]) for place, name in enumerate(classes)}
     return ConformalScores(_in_order(scores), by_class)
@@ -34,8 +42,7 @@ def exact_scores(said: Predictions, y: Array, classes: tuple[str, ...]) -> Confo
 def pooled_scores(said: Predictions, y: Array, classes: tuple[str, ...]) -> Method[ConformalScores]:
     """Those of all members' rows, from one sum of histograms."""
     if isinstance(said, Numbers):
-        counts = yield from add_up_losses(_histogram(_in_stds(said, y), NUMBER_GRID))
-        return ConformalScores(_in_order(_spread_out(counts, NUMBER_GRID)), None)
+        return (yield from _pooled_for_numbers(said, y))
 
     own = yield from compute(
         lambda: [_class_histogram(1 - proba, y == place) for place, proba in enumerate(said.proba.T)]
@@ -45,10 +52,46 @@ def pooled_scores(said: Predictions, y: Array, classes: tuple[str, ...]) -> Meth
     return ConformalScores(_in_order(np.concatenate(list(by_class.values()))), by_class)
 
 
-def _in_stds(said: Numbers, y: Array) -> Array:
+def _exact_for_numbers(said: Numbers, y: Array) -> ConformalScores:
+    predictions, scores = _in_stds(said, y)
+    edges = _edges(predictions)
+    return _of_ranges(edges, _parted(scores, predictions, edges))
+
+
+def _pooled_for_numbers(said: Numbers, y: Array) -> Method[ConformalScores]:
+    """The predictions are no secret: every member hears the totals that they come from."""
+    predictions, scores = _in_stds(said, y)
+    everyone = yield from gather(_Sizes, _Sizes(predictions=np.sort(predictions)))
+    edges = _edges(np.concatenate([own.predictions for own in everyone.values()]))
+
+    parts = [part if len(part) >= LEAST_ROWS else part[:0] for part in _parted(scores, predictions, edges)]
+    counts = yield from add_up_losses(np.array([_histogram(part, NUMBER_GRID) for part in parts]))
+    return _of_ranges(edges, [_spread_out(line, NUMBER_GRID) for line in counts])
+
+
+def _in_stds(said: Numbers, y: Array) -> tuple[Array, Array]:
+    """The predictions that have a spread, and their errors in units of it."""
     with np.errstate(divide="ignore", invalid="ignore"):
         scores = np.abs(said.mean - y) / said.std
-    return np.asarray(scores[np.isfinite(scores)])
+    known = np.isfinite(scores)
+    return said.mean[known], scores[known]
+
+
+def _edges(predictions: Array) -> Array:
+    ranges = min(MOST_RANGES, len(predictions) // ROWS_IN_A_RANGE)
+    if ranges < 2:
+        return np.empty(0)
+    return np.unique(np.quantile(predictions, np.arange(1, ranges) / ranges))
+
+
+def _parted(scores: Array, predictions: Array, edges: Array) -> list[Array]:
+    place = np.searchsorted(edges, predictions, side="right")
+    return [scores[place == each] for each in range(len(edges) + 1)]
+
+
+def _of_ranges(edges: Array, parts: list[Array]) -> ConformalScores:
+    by_size = ScoresBySize(edges=tuple(edges.tolist()), scores=tuple(map(_in_order, parts)))
+    return ConformalScores(_in_order(np.concatenate(parts)), by_size=by_size if len(edges) else None)
 
 
 def _class_histogram(scores: Array, is_of_class: Array) -> Array:

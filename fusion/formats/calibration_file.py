@@ -1,7 +1,7 @@
 """The file that `calibrate` writes: JSON.
 
 Version 2 added everything after `scores`. Without those, a file means what version 1 did: probabilities stay as the
-rule gives them, and label sets cover all rows together.
+rule gives them, and one threshold serves all rows.
 """
 
 import math
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
 from peerfuse._files import write_whole
 from peerfuse._types import Array, Frozen
@@ -34,6 +34,27 @@ class Tempering(Frozen):
         return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
 
+class ScoresBySize(Frozen):
+    """Conformal scores for each range of the prediction, so that intervals hold for large ones as for small."""
+
+    edges: tuple[float, ...]  # between the ranges, in order; each range holds its lower end
+    scores: tuple[tuple[float, ...], ...]
+
+    @model_validator(mode="after")
+    def _has_scores_for_each_range(self) -> Self:
+        if len(self.scores) != len(self.edges) + 1:
+            raise ValueError("the scores do not match the edges")
+        return self
+
+    def thresholds(self, predictions: Array, coverage: float, otherwise: float) -> Array:
+        """For each prediction. A range with too few rows for the coverage takes `otherwise`."""
+        each = []
+        for scores in self.scores:
+            rank = conformal_rank(len(scores), coverage)
+            each.append(scores[rank - 1] if rank <= len(scores) else otherwise)
+        return np.asarray(np.array(each)[np.searchsorted(self.edges, predictions, side="right")])
+
+
 class Calibration(Frozen):
     """What `calibrate` learned. Give it, or the file that `save` writes, as the `calibration` of `predict`.
 
@@ -52,6 +73,7 @@ class Calibration(Frozen):
     fingerprints: dict[str, str]
     scores: tuple[float, ...] = Field(min_length=1, repr=False)  # |error| / std, or 1 − p(true class), in order
     class_scores: dict[str, tuple[float, ...]] | None = Field(default=None, repr=False)  # the same, by true class
+    size_scores: ScoresBySize | None = Field(default=None, repr=False)
     tempering: Tempering | None = None
     holdouts: tuple[str, ...] = ()  # the sites whose holdouts it was learned from, if not from the asker's rows
     missing: dict[str, str] = Field(default_factory=dict)

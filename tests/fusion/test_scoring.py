@@ -1,5 +1,8 @@
+import json
+
 import numpy as np
 import pytest
+from helpers import ROOT
 from sklearn import metrics
 
 from peerfuse import InputError
@@ -14,6 +17,7 @@ from peerfuse.fusion.predictions import Numbers, Probabilities
 from peerfuse.fusion.rules.base import UNWEIGHTED
 from peerfuse.fusion.tasks import Classification, Regression
 
+SAMPLE = ROOT / "tests/formats/2/calibration-by-size.json"
 TWO, THREE = Classification(classes=("no", "yes")), Classification(classes=("a", "b", "c"))
 
 
@@ -140,6 +144,33 @@ def test_pooled_scores_are_the_same_whichever_row_of_a_group_has_the_class():
     said = yes_or_no(np.linspace(0.05, 0.95, 20))
     first, second = (run_by_oneself(pooled_scores(said, np.eye(20, dtype=int)[row], TWO.classes)) for row in (10, 14))
     assert first == second and len(first.by_class["yes"]) == 1
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_intervals_hold_at_every_size_though_the_rule_s_spread_ignores_it(pooled):
+    def counts(rows, seed):
+        draws = np.random.default_rng(seed)
+        mean = np.exp(draws.normal(3, 1, rows))
+        return Numbers(mean, np.ones(rows)), draws.poisson(mean)
+
+    scores = run_by_oneself(pooled_scores(*counts(2000, 0), ())) if pooled else exact_scores(*counts(2000, 0), ())
+    learned = Calibration.read(SAMPLE).model_copy(update={"scores": scores.of_all, "size_scores": scores.by_size})
+    said, y = counts(20_000, 1)
+    said = Adjustment(calibration=learned).apply(said, ())
+    covered = ((said.lower <= y) & (y <= said.upper))[np.argsort(said.mean)]
+    np.testing.assert_allclose(covered.reshape(4, -1).mean(axis=1), 0.9, atol=0.04)
+
+
+def test_stored_scores_by_size_keep_their_meaning():
+    stored, learned = json.loads(SAMPLE.read_text()), Calibration.read(SAMPLE)
+    (first, second), scores = stored["size_scores"].values()
+    said = Numbers(np.array([first - 1, first, second + 1]), np.ones(3))
+    assert Adjustment(calibration=learned).apply(said, ()).upper - said.mean == pytest.approx(
+        [own[80] for own in scores]
+    )
+    assert Adjustment(calibration=learned, coverage=0.99).apply(said, ()).upper - said.mean == pytest.approx(
+        [stored["scores"][264]] * 3
+    )
 
 
 def test_calibrated_intervals_stay_inside_the_target_s_range():
