@@ -13,7 +13,7 @@ from peerfuse.client.evaluation.request import Request
 from peerfuse.client.notebook import notebook_table
 from peerfuse.client.session import HasSession
 from peerfuse.client.stages import Progress
-from peerfuse.errors import PeerfuseError
+from peerfuse.errors import InputError, PeerfuseError
 from peerfuse.fusion.formats.calibration_file import Calibration
 
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ class Judging(HasSession):
         Example:
             >>> swarm.evaluate(labelled, metric="auc", by="region").save("report.html")
         """
+        _check_names(metric=metric, by=by)
         request = Request(
             metric=metric,
             by=by,
@@ -97,6 +98,7 @@ class Judging(HasSession):
         Example:
             >>> swarm.calibrate(labelled).save("calibration.json")
         """
+        _check_names(rule=rule)
         return calibrate_swarm(self.session, labelled, target, rule, via, progress)
 
     def as_estimator(
@@ -144,3 +146,12 @@ class Judging(HasSession):
             }
         frame = pd.DataFrame(list(lines.values()), pd.Index(list(lines), name="site"))
         return notebook_table(frame, *notes, most_rows=None)
+
+
+def _check_names(**names: object) -> None:
+    """These follow `labelled`, where scikit-learn would have the targets."""
+    for keyword, name in names.items():
+        if name is not None and not isinstance(name, str):
+            raise InputError(
+                f"`{keyword}` is one name; got {type(name).__name__}. Targets go in a pair: `labelled=(rows, targets)`"
+            )

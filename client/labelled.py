@@ -23,7 +23,7 @@ from peerfuse.fusion.tasks import classes_of
 from peerfuse.tables.column import Column
 from peerfuse.tables.converting import convert
 from peerfuse.tables.names import match_names
-from peerfuse.tables.reading import read_table
+from peerfuse.tables.reading import Table, read_table
 from peerfuse.tables.rows import Rows
 from peerfuse.tables.types import NUMBER, ColumnType
 
@@ -44,11 +44,13 @@ def read_labelled(
     With no `target`, it is the one column that is neither among `inputs` nor the one to group `by`.
     """
     if isinstance(data, tuple) and len(data) == 2 and not isinstance(data[0], str):
-        asked, target = Asked.of(data[0], "labelled rows"), "the target"
+        asked, target = _asked(data[0]), "the target"
         column = _given_targets(data[1], len(asked.rows))
     else:
-        asked = Asked.of(read_table(data) if isinstance(data, str | Path) else data, "labelled rows")
+        asked = _asked(data)
         target = _target_column(asked, target, [*inputs, by] if by else inputs)
+        if by and match_names([by], [target]):
+            raise InputError(f"`by` is {by!r}, the target itself; group by another column")
         column = asked.rows.column(target)
         asked = asked._replace(rows=asked.rows.select([name for name in asked.rows.names if name != target]))
 
@@ -75,6 +77,13 @@ def find_column(asked: Asked, name: str) -> str:
     if not found:
         raise InputError(f"{asked.source} has no column {name!r}; its columns are {', '.join(asked.rows.names[:20])}")
     return found[name]
+
+
+def _asked(data: Any) -> Asked:
+    if isinstance(data, str | Path):
+        data = read_table(data)
+    asked = Asked.of(data, "labelled rows")
+    return asked if isinstance(data, Table) else asked._replace(source="the labelled data")
 
 
 def _target_column(asked: Asked, target: str | None, others: Collection[str]) -> str:

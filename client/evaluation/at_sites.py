@@ -1,6 +1,7 @@
 """An evaluation on the sites' own holdouts."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -68,9 +69,17 @@ class EvaluationAtSites(Evaluation):
             notes.append(f"The holdouts of {tuned} also tuned {what}, so the fusion's scores are a little optimistic.")
         if not self.contributions and len(self.fingerprints) > 1:
             notes.append("What each site adds is not shown: that needs no masks, and every site to allow evaluate.")
+        return notes + self._silences() + self._standard_notes()
+
+    def _silences(self) -> list[str]:
+        hosts = defaultdict[tuple[str, str], list[str]](list)
         for host, scores in self.sites.items():
-            notes += [f"Site {name} had no vote on the holdout of {host}: {why}" for name, why in scores.silent.items()]
-        return notes + self._standard_notes()
+            for name_and_why in scores.silent.items():
+                hosts[name_and_why].append(host)
+        return [
+            f"Site {name} had no vote on the holdouts of {', '.join(some)}: {why}"
+            for (name, why), some in hosts.items()
+        ]
 
     def tables(self) -> list[TextTable]:
         return [table for table in (self.gain_table(), self.contribution_table()) if table.rows]

@@ -117,9 +117,6 @@ def _grouped(asked: Asked, by: str | None, widths: Collection[int | None]) -> tu
     """`widths` are those of the models that take whatever columns come. They get `by` only if they have room for it."""
     if by is None:
         return asked, {}
-    if not isinstance(by, str):
-        raise InputError(f"`by` is the name of one column of the labelled rows; got {type(by).__name__}")
-
     name = find_column(asked, by)
     if len(asked.rows.names) not in widths:
         asked = asked._replace(spare=(*asked.spare, name))

@@ -81,6 +81,9 @@ class EvaluationOnRows(Evaluation):
 
     @property
     def verdict(self) -> str:
+        if self.overall.fusion.values[self.metric] is None:
+            return f"The {self.standard.metric.title} is not defined on these rows; choose another `metric`."
+
         sentences = self._about_the_model() if self.of_model else self._about_the_sites()
         against_constant = self.overall.constant.metric_gain
         if against_constant and against_constant.high < 0:
@@ -91,8 +94,7 @@ class EvaluationOnRows(Evaluation):
 
     def _about_the_model(self) -> list[str]:
         value = self.overall.fusion.values[self.metric]
-        figure = "not defined" if value is None else f"{value:.4g}"
-        return [f"On these rows, the {self.standard.metric.title} of the {self.rule} model is {figure}."]
+        return [f"On these rows, the {self.standard.metric.title} of the {self.rule} model is {value:.4g}."]
 
     def _about_the_sites(self) -> list[str]:
         metric, sites = self.standard.metric, self.overall.sites

@@ -47,7 +47,7 @@ POLL_TO_EVALUATE = Job(
     PollOptions,
     Ballots,
     permission="evaluate",
-    masks=Masks("refused", "scoring or weighting each site"),
+    masks=Masks("refused", "scoring or weighting each site on your own rows (unlike on the sites' holdouts)"),
     method=poll,
 )
 POLL_TO_CALIBRATE = replace(POLL_TO_EVALUATE, name="calibrate", permission="calibrate")
