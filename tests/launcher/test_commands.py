@@ -90,6 +90,24 @@ def test_calibration_sets_the_coverage_and_notices_changes(up, tmp_path):
     ]
 
 
+@pytest.mark.slow
+def test_with_no_labelled_file_the_sites_score_and_calibrate_the_swarm(up, tmp_path):
+    swarm = up / "swarm.toml"
+    done = cli("evaluate", swarm, "--at-sites", swarm, "--metric", "MAE", "--json", "--report", tmp_path / "r.html")
+    holdout = pd.read_csv(up / "site3/holdout.csv")
+    misses = joblib.load(up / "site3/model.joblib").predict(holdout.drop(columns="y")) - holdout.y
+    site = json.loads(done.stdout)["sites"]["site3"]
+    assert (site["own"], site["alone"]["mae"]) == pytest.approx((np.sqrt(np.mean(misses**2)), misses.abs().mean()))
+    assert "site3" in (tmp_path / "r.html").read_text()
+
+    assert "went to every site" in cli("calibrate", swarm, "--at-sites", "-o", tmp_path / "c.json").stderr
+    test = regression_table(2000, 5)
+    with peerfuse.connect(swarm) as running:
+        result = running.predict(test, calibration=tmp_path / "c.json")
+        assert running.as_estimator().score(test.drop(columns="y"), test.y) > 0.9
+    assert np.mean((result.lower < test.y) & (test.y < result.upper)) == pytest.approx(0.9, abs=0.06)
+
+
 def test_classifiers_from_split_to_label_sets(tmp_path):
     iris = load_iris(as_frame=True)
     data = pd.concat([iris.data.assign(kind=iris.target_names[iris.target])] * 4)
