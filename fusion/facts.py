@@ -14,6 +14,7 @@ class Facts(Frozen):
     unsure: bool = False  # some point predictor has no holdout
     unchecked: bool = False  # some expert claims a spread, and has no holdout to check it on
     adaptable: bool = False  # the rule `adaptive` has something to go by
+    most_classes: int = 0  # that any one voter knows
 
     no_distance: str = ""  # why the sites can't measure how far a row is from their training rows
     knee: float = 0.0  # the distance beyond which a vote's weight falls steeply, under `adaptive`

@@ -17,6 +17,7 @@ class Regression(Frozen):
     name: Literal["regression"] = "regression"
     centre: float = 0.0
     scale: float | None = None
+    holdout_scale: float | None = None  # in place of `scale`, and then with their centre, if only holdouts have it
     limit: float = np.inf  # a label further than this from the centre is a fill value
     range: tuple[float, float] | None = None  # that predictions and intervals stay inside
 
@@ -27,7 +28,7 @@ class Regression(Frozen):
     @property
     def unit(self) -> float:
         """Sums are taken in this unit, so that the target's own doesn't matter."""
-        return self.scale or 1.0
+        return self.scale or self.holdout_scale or 1.0
 
 
 class Classification(Frozen):

@@ -14,6 +14,9 @@ BIASED = 4.0  # standard errors between a class's mean probability and its rate
 REBASING_ROUNDS = 100
 LARGEST_FACTOR = 1000.0
 
+TOLERATED_EXCESS = 0.3  # of a Brier score over a constant's: a model that is only too sure of itself stays within it
+CREDIT_LOST, LEAST_CREDIT = 15.0, 0.001
+
 KNOTS = 21
 WINDOW = 0.12  # the standard deviation of the smoothing window, in ranks from 0 to 1
 
@@ -32,10 +35,12 @@ def adapt(ballot: Ballot, site: LoadedSite, task: Task) -> None:
 
     if isinstance(ballot, ClassBallot):
         assert isinstance(task, Classification)
-        if (key := ("rebase", task.classes)) not in site.cache:
+        if (key := ("class record", task.classes)) not in site.cache:
             proba = task.widen(site.answers.said, site.expert.classes)
-            site.cache[key] = rebasing_factors(proba, task.places(site.answers.y), ballot.known)
-        ballot.rebase = site.cache[key]
+            truth = task.places(site.answers.y)
+            factors = rebasing_factors(proba, truth, ballot.known)
+            site.cache[key] = factors, credit(proba if factors is None else proba * factors, truth)
+        ballot.rebase, ballot.credit = site.cache[key]
     else:
         if "error curve" not in site.cache:
             site.cache["error curve"] = error_curve(site, site.answers)
@@ -66,6 +71,19 @@ def rebasing_factors(proba: Array, truth: Array, known: Array) -> Array | None:
         means_over_factors = (1 / (proba @ factors)) @ proba / rows
         factors = np.clip(rates / np.maximum(means_over_factors, 1e-300), 1 / LARGEST_FACTOR, LARGEST_FACTOR)
     return factors
+
+
+def credit(odds: Array, truth: Array) -> float:
+    """1, unless the Brier score is far over that of always giving the holdout's own rates."""
+    odds, truth = odds[truth >= 0], truth[truth >= 0]
+    if not len(truth):
+        return 1.0
+
+    proba = odds / odds.sum(axis=1, keepdims=True)
+    brier = np.mean((proba**2).sum(axis=1) - 2 * proba[np.arange(len(truth)), truth] + 1)
+    rates = np.bincount(truth) / len(truth)
+    excess = brier - (1 - rates @ rates)
+    return float(np.clip(np.exp(-CREDIT_LOST * (excess - TOLERATED_EXCESS)), LEAST_CREDIT, 1))
 
 
 def error_curve(site: LoadedSite, answers: Answers) -> ErrorCurve:

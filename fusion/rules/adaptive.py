@@ -2,7 +2,8 @@
 
 A vote weighs 1 / (dᵏ + kneeᵏ⁻³·d³). Beyond the knee it falls as steeply as under `support`. Inside, it falls gently,
 so that where labels are noisy many sites share a row. A regressor's weight is also divided by its variance. A
-classifier's is not divided by its Brier score, which would reward a site whose few classes are easy.
+classifier's is not divided by its Brier score, which would reward a site whose few classes are easy; it
+loses credit only if it does far worse than a constant.
 """
 
 import numpy as np
@@ -14,6 +15,7 @@ from peerfuse.fusion.rules.base import SummedRule, Weighting
 from peerfuse.fusion.rules.support import Support, usual_exponent
 
 GENTLE_EXPONENT = 3.0
+BROAD = 0.75  # a site that knows this share of the most classes that any site knows has a full say
 
 
 class Adaptive(Support):
@@ -22,7 +24,7 @@ class Adaptive(Support):
 
     def trust(self, ballot: Ballot, facts: Facts, weighting: Weighting) -> Array:
         nearness = self._nearness(ballot, facts, weighting)
-        return nearness / ballot.error if isinstance(ballot, NumberBallot) else nearness
+        return nearness / ballot.error if isinstance(ballot, NumberBallot) else nearness * ballot.credit
 
     def _nearness(self, ballot: Ballot, facts: Facts, weighting: Weighting) -> Array:
         assert ballot.distance is not None
@@ -40,24 +42,29 @@ class Adaptive(Support):
         return [power[None], power * ballot.rebased().T]
 
     def base(self, facts: Facts) -> SummedRule:
-        return AdaptiveWithoutDistance() if facts.no_distance else self
+        return AdaptiveWithoutDistance(facts.most_classes) if facts.no_distance else self
 
 
 class AdaptiveWithoutDistance(Adaptive):
     """Nothing then shows that a row is of a class that a site never saw, so such a site has no say on that class.
 
-    A site that knows a share s of the classes has only that share of the probability to give out. Each class gets
-    the mean of s·p over the sites that know it, weighted by s.
+    A site that knows few classes is sure of one of them on any row, so its breadth s, from 0 to 1, limits what it
+    gives out. Each class gets the mean of s·p over the sites that know it, weighted by s.
     """
 
     needs_distance = False
 
+    def __init__(self, most_classes: int) -> None:
+        self._broad = max(BROAD * most_classes, 1)
+
+    def _breadth(self, ballot: Ballot) -> float:
+        return min(1.0, float(ballot.known.sum()) / self._broad) if isinstance(ballot, ClassBallot) else 1.0
+
     def _nearness(self, ballot: Ballot, facts: Facts, weighting: Weighting) -> Array:
-        share = ballot.known.mean() if isinstance(ballot, ClassBallot) else 1.0
-        return np.full(len(ballot.ok), share)
+        return np.full(len(ballot.ok), self._breadth(ballot))
 
     def class_terms(self, ballot: ClassBallot, power: Array) -> list[Array]:
-        given_out = ballot.known.mean() * ballot.rebased().T
+        given_out = self._breadth(ballot) * ballot.rebased().T
         return [power[None], power * given_out, np.outer(ballot.known, power)]
 
     def read_classes(self, total: Array) -> Array:

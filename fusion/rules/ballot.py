@@ -97,6 +97,7 @@ class ClassBallot(_Ballot):
     proba: Array  # a column for each of the swarm's classes
     known: Array  # which of them the site has seen
     rebase: Array | None = None  # for each, the factor that brings its probability to its rate on the holdout
+    credit: float = 1.0  # under 1 for a model that does far worse than a constant on its holdout
 
     def rebased(self) -> Array:
         if self.rebase is None:

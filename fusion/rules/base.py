@@ -32,7 +32,9 @@ class Origin(NamedTuple):
 
     @classmethod
     def of(cls, task: Task) -> "Origin":
-        return cls(task.centre, task.unit) if isinstance(task, Regression) and task.scale else AS_GIVEN
+        if isinstance(task, Regression) and (task.scale or task.holdout_scale):
+            return cls(task.centre, task.unit)
+        return AS_GIVEN
 
 
 AS_GIVEN = Origin()

@@ -18,9 +18,14 @@ DECILES_TO_STD = 2.563  # a Gaussian's first and last deciles are this many stan
 STEPS_IN_A_SPREAD, CENTRE_STEP = 4, STEPS // 2
 STEPS_IN_A_DOUBLING, POOLED_SPREAD_STEP = 2, STEPS - 16
 
+ALIKE_SHIFT, ALIKE_RATIO = 0.5, 2.0
 OTHER_UNIT = 8.0  # a ratio of spreads
 OTHER_UNIT_OF_TWO = 30.0  # the same, where there is no third site to show how much populations differ
 OTHER_SIZE = 4.0  # a narrow site whose values are of the usual size has only a narrow population
+FAR_OFF = 10.0  # a shift that is odd in any population
+
+# These are odd only at a site that is like the others in most of its other columns.
+MOST = 0.75
 DISJOINT = 3.0  # a shift
 CONVERTED_SHIFT, CONVERTED_RATIO = 1.25, 1.4  # together, as from kilograms to pounds or Celsius to Fahrenheit
 
@@ -28,17 +33,18 @@ CONVERTED_SHIFT, CONVERTED_RATIO = 1.25, 1.4  # together, as from kilograms to p
 class Comparison(NamedTuple):
     """Of one column at one site. The defaults say that it is like the others, or that nothing is known."""
 
-    sites: int = 0  # that have the column
+    sites: int = 0  # that have the column, if it could be compared
     ratio: float = 1.0  # of its spread to the majority's, if it stands apart
     shift: float = 0.0  # of its median from the majority's, if it stands apart, over the sum of their spreads
     rough_ratio: float = 1.0  # of its spread to the median site's, in any case
     rough_shift: float = 0.0
     size: float = 1.0  # of its values, over the median site's
+    otherwise_alike: bool = False  # whether most of its other columns are alike
 
     @property
     def is_alike(self) -> bool:
         """Whether the site's population is much the same as the others'."""
-        return abs(self.rough_shift) <= 0.5 and either_way(self.rough_ratio) <= 2
+        return abs(self.rough_shift) <= ALIKE_SHIFT and either_way(self.rough_ratio) <= ALIKE_RATIO
 
     @property
     def oddity(self) -> str:
@@ -51,7 +57,8 @@ class Comparison(NamedTuple):
             return f"is about {roughly(1 / self.ratio)} times less spread out than {others}"
 
         converted = abs(self.shift) >= CONVERTED_SHIFT and either_way(self.rough_ratio) >= CONVERTED_RATIO
-        if self.sites > 2 and (converted or abs(self.shift) >= DISJOINT):
+        stands_alone = self.otherwise_alike and (converted or abs(self.shift) >= DISJOINT)
+        if self.sites > 2 and (stands_alone or abs(self.shift) >= FAR_OFF):
             return f"lies far {'above' if self.shift > 0 else 'below'} {others}"
         return ""
 
@@ -87,7 +94,14 @@ def compare_columns(numbers: Array, pooled: Scales) -> Method[list[Comparison]]:
         width = _Figure(spreads[column], widths[column], width_tallies[column])
         return _compare(place, width, pooled.centres[column], pooled.units[column])
 
-    return (yield from compute(lambda: [compare(column) for column in range(len(places))]))
+    return (yield from compute(lambda: _in_company([compare(column) for column in range(len(places))])))
+
+
+def _in_company(columns: list[Comparison]) -> list[Comparison]:
+    """Another population differs in many columns at once. Another unit is found in one."""
+    known = sum(each.sites > 0 for each in columns)
+    alike = sum(each.is_alike for each in columns if each.sites)
+    return [each._replace(otherwise_alike=alike >= MOST * (known - 1)) for each in columns]
 
 
 class _Figure(NamedTuple):
@@ -113,7 +127,7 @@ def _own_figures(numbers: Array) -> tuple[Array, Array]:
 def _compare(place: _Figure, width: _Figure, centre: float, unit: float) -> Comparison:
     sites = int(place.tally.sum())
     if place.step == NO_STEP or 2 * width.tally.sum() <= sites:
-        return Comparison(sites)
+        return Comparison()
 
     usual_spread = unit * ratio_of(middle_step(width.tally) - POOLED_SPREAD_STEP)
     usual_median = centre + unit * (middle_step(place.tally) - CENTRE_STEP) / STEPS_IN_A_SPREAD

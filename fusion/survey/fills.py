@@ -5,6 +5,7 @@ import numpy as np
 from peerfuse._types import Array
 
 JUMP = 10.0  # a fill value lies at least this many times as far out as every true value
+JUMP_IF_UNUSUAL = 100.0  # the same, if it doesn't look like one: true values can have long tails
 MOST_KINDS = 3  # of fill value in one column; more than that must be rare, or they are a second population
 RARE = 0.01
 LEAST_NINES = 999
@@ -13,7 +14,7 @@ HUGE = 1e30  # netCDF's fill value, and the largest float32, are beyond this
 
 def suspects(values: Array) -> Array:
     """Which of one site's values in one column may be fill values. Only the other sites' values can confirm it."""
-    return np.asarray(_beyond_a_jump(values) | _typical_fills(values))
+    return np.asarray(_beyond_a_jump(values) | typical_fills(values))
 
 
 def within_limits(values: Array, centres: Array | float, limits: Array | float) -> Array:
@@ -36,7 +37,7 @@ def _beyond_a_jump(values: Array) -> Array:
     return np.zeros(len(values), bool)
 
 
-def _typical_fills(values: Array) -> Array:
+def typical_fills(values: Array) -> Array:
     """Powers of ten and rows of nines. There is no jump to find if a site has little else in the column."""
     size = np.abs(values)
     nearest_power = 10 ** np.rint(np.log10(np.maximum(size, LEAST_NINES)))

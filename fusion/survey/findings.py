@@ -8,6 +8,7 @@ from peerfuse._types import Array, Frozen
 from peerfuse.fusion.runtime.steps import Method, add_up, gather
 from peerfuse.fusion.runtime.sums import VOTES
 from peerfuse.fusion.survey.comparing import (
+    ALIKE_RATIO,
     DISJOINT,
     OTHER_UNIT,
     Comparison,
@@ -68,7 +69,9 @@ def _is_on_another_scale(target: Comparison, inputs: list[Comparison]) -> bool:
 
     known = [each for each in inputs if each.sites]
     same_population = bool(known) and all(each.is_alike for each in known)
-    return same_population and (either_way(target.ratio) >= OTHER_UNIT or abs(target.shift) >= DISJOINT)
+    by_degrees = target.ratio == 1 and either_way(target.rough_ratio) > ALIKE_RATIO  # the sites' spreads all differ
+    disjoint = abs(target.shift) >= DISJOINT and not by_degrees
+    return same_population and (disjoint or either_way(target.ratio) >= OTHER_UNIT)
 
 
 def _oddities(names: list[str], comparisons: list[Comparison]) -> list[str]:

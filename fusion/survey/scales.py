@@ -9,7 +9,7 @@ from peerfuse._types import Array
 from peerfuse.experts.site_data import Labelled
 from peerfuse.fusion.runtime.steps import Method, add_up, compute
 from peerfuse.fusion.runtime.sums import REALS_IN_ANY_UNIT, VOTES
-from peerfuse.fusion.survey.fills import JUMP, suspects, within_limits
+from peerfuse.fusion.survey.fills import JUMP, JUMP_IF_UNUSUAL, suspects, typical_fills, within_limits
 
 LARGEST_VALUE = 1e140  # so that its square can be summed
 CONSTANT = 4e-15  # a column whose spread is under this share of its mean has only rounding errors
@@ -56,10 +56,14 @@ def pooled_scales(numbers: Array) -> Method[Scales]:
     if not doubted.any():
         return first
 
-    furthest = np.nan_to_num(np.abs(trusted - first.centres)).max(axis=0, initial=0)
-    sites_beyond = yield from add_up(doubted & (furthest > np.outer(REACHES, first.spreads)), VOTES)
-    reach = np.append(REACHES, np.inf)[(sites_beyond > 0).sum(axis=0)]
-    limits = np.where(doubted & (first.spreads > 0), JUMP * reach * first.units, np.inf)
+    away = np.nan_to_num(np.abs(numbers - first.centres)) / first.units
+    trusted_beyond = np.where(suspect, 0, away).max(axis=0, initial=0) > REACHES[:, None]
+    has_typical = (typical_fills(numbers) & (away > JUMP * REACHES[0])).any(axis=0)
+    sites = yield from add_up(np.vstack([has_typical, trusted_beyond]) & doubted, VOTES)
+
+    jump = np.where(sites[0] > 0, JUMP, JUMP_IF_UNUSUAL)
+    reach = np.append(REACHES, np.inf)[(sites[1:] > 0).sum(axis=0)]
+    limits = np.where(doubted & (first.spreads > 0), jump * reach * first.units, np.inf)
 
     kept = within_limits(numbers, first.centres, limits)
     final, has_fills = yield from _moments(kept, np.isnan(kept) & suspect)

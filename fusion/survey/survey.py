@@ -48,11 +48,11 @@ def survey(me: Seat, _: Facts, options: SurveyOptions) -> Method[Survey]:
     state = _Surveying(me, options, profiles)
 
     yield from state.settle_classes()
-    pooled = yield from state.pool(state.holders)
-    if (yield from state.compare(pooled)):
-        pooled = yield from state.pool(state.holders)
+    trained_on, any_data = yield from state.pool()
+    if (yield from state.compare(any_data)):
+        trained_on, any_data = yield from state.pool()
 
-    facts = state.facts(pooled)
+    facts = state.facts(trained_on, any_data)
     if not facts.no_distance and state.may_sum(state.voters):
         knee = yield from find_knee(me.train if me.name in state.voters else None, facts)
         facts = facts.model_copy(update={"knee": knee})
@@ -80,6 +80,10 @@ class _Surveying:
     def holders(self) -> dict[str, Profile]:
         return {name: own for name, own in self.profiles.items() if own.pools_train}
 
+    @property
+    def with_data(self) -> dict[str, Profile]:
+        return {name: own for name, own in self.profiles.items() if own.pools_train or (own.votes and own.has_holdout)}
+
     def may_sum(self, sites: Mapping[str, Profile]) -> bool:
         """Whether these sites' data can be added up, with none of it shown that masks should hide."""
         return len(sites) >= (MASKED_QUORUM if self.me.masked else 1)
@@ -101,8 +105,14 @@ class _Surveying:
         self.exclude(unfit)
         self.warnings += warnings
 
-    def pool(self, sites: Mapping[str, Profile]) -> Method[_Pooled]:
-        """Over these sites' training rows, or the holdout of one that has none."""
+    def pool(self) -> Method[tuple[_Pooled, _Pooled]]:
+        """Over the training rows; and over those together with the holdouts of the sites that have none."""
+        trained_on = yield from self._pool(self.holders)
+        if len(self.with_data) == len(self.holders):
+            return trained_on, trained_on
+        return trained_on, (yield from self._pool(self.with_data))
+
+    def _pool(self, sites: Mapping[str, Profile]) -> Method[_Pooled]:
         columns = _shared_columns(list((self.holders or sites).values()))
         text_keys = {column_key(name) for own in sites.values() for name in own.texts}
         texts = {name for name in columns if column_key(name) in text_keys}
@@ -117,11 +127,9 @@ class _Surveying:
 
     def compare(self, pooled: _Pooled) -> Method[bool]:
         """Each site compares its data with the others'. Returns whether any was excluded."""
-        sites = {name: own for name, own in self.profiles.items() if own.pools_train or (own.votes and own.has_holdout)}
-        if not self.may_sum(sites):
+        sites = self.with_data
+        if len(sites) < 2 or not self.may_sum(sites):
             return False
-        if len(sites) > len(self.holders):
-            pooled = yield from self.pool(sites)
 
         is_regressor = self.me.name in sites and sites[self.me.name].votes and not self.classes
         error = self.me.site.error if is_regressor else None
@@ -132,7 +140,7 @@ class _Surveying:
         self.exclude(unfit)
         return bool(unfit)
 
-    def facts(self, pooled: _Pooled) -> Facts:
+    def facts(self, pooled: _Pooled, any_data: _Pooled) -> Facts:
         everyone, voters = self.profiles.values(), self.voters.values()
         no_distance = self._why_no_distance(pooled.columns)
         is_text = np.array([name in pooled.texts for name in pooled.columns], bool)
@@ -142,12 +150,13 @@ class _Surveying:
         else:
             has_a_guide = all(own.has_holdout for own in voters)
         return Facts(
-            task=self._task(pooled.scales),
+            task=self._task(pooled.scales, any_data.scales),
             excluded=self.excluded,
             densities=any(own.kind == "density" for own in everyone),
             unsure=any(not own.knows_spread for own in everyone),
             unchecked=any(own.kind == "gaussian" and not own.has_holdout for own in voters),
             adaptable=has_a_guide or not no_distance,
+            most_classes=max((len(own.classes) for own in voters), default=0),
             no_distance=no_distance,
             columns=pooled.columns,
             centres=tuple(pooled.scales.centres[:-1]),
@@ -155,13 +164,17 @@ class _Surveying:
             limits=tuple(pooled.scales.limits[:-1]),
         )
 
-    def _task(self, scales: Scales) -> Task:
+    def _task(self, trained_on: Scales, any_data: Scales) -> Task:
         if self.classes:
             text_labels = all(own.text_labels for own in self.voters.values())
             return Classification(classes=self.classes, text_labels=text_labels)
+
+        has_scale = trained_on.counts[-1] > 1
+        scales = trained_on if has_scale else any_data
         return Regression(
             centre=scales.centres[-1],
-            scale=scales.units[-1] if scales.counts[-1] > 1 else None,
+            scale=scales.units[-1] if has_scale else None,
+            holdout_scale=scales.units[-1] if not has_scale and scales.counts[-1] > 1 else None,
             limit=scales.limits[-1],
             range=self.options.target_range,
         )
