@@ -12,6 +12,7 @@ from peerfuse.tables.rows import Rows
 
 STEP = 0.5  # η, as a share of Newton's step for Gaussian experts
 PROBE = 1e-4  # λ, as a share of the product's standard deviation
+LEAST_PROBE = 8  # gaps between neighbouring floats, which matters for a target such as a time
 
 
 def random_gradient(at_y: Array, nearby: Array, z: Array, probe: Array) -> Array:
@@ -34,7 +35,8 @@ def cigar(
     precision = power / width**2  # η and λ come from this
     powers, curvature, pull = yield from add_up(np.stack([power, precision, precision * start]))
     curvature = np.where(curvature > 0, curvature, 1.0)
-    probe = PROBE * np.sqrt(np.where(powers > 0, powers, 1) / curvature)[:, None]
+    probe = PROBE * np.sqrt(np.where(powers > 0, powers, 1) / curvature)
+    probe = np.maximum(probe, LEAST_PROBE * np.spacing(np.abs(pull / curvature)))[:, None]
 
     estimate = np.where(ballot.ok, start, pull / curvature)  # an agent with no vote still follows the others
     slot, draws = me.members.index(me.name), np.random.default_rng(seed)
@@ -42,10 +44,11 @@ def cigar(
     for _ in range(iterations):
         y = trace[-1]
         z = draws.standard_normal((len(rows), 1))  # the same for every expert, so the noise dies at the optimum
-        values = yield from log_density(me, ballot, rows, np.hstack([y, y + probe * z]))
+        probed = y + probe * z
+        values = yield from log_density(me, ballot, rows, np.hstack([y, probed]))
         if values is not None:
             at_y, nearby = np.hsplit(values, 2)
-            values = power[:, None] * random_gradient(at_y, nearby, z, probe)
+            values = power[:, None] * random_gradient(at_y, nearby, (probed - y) / probe, probe)  # z as rounded
         gradient = yield from add_or_recount(values, y.shape)  # Eq. 3, by Eq. 11
 
         # Eq. 4. The estimate is z² times the gradient, so a large z takes a shorter step, and none overshoots.

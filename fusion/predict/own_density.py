@@ -13,6 +13,8 @@ from peerfuse.tables.rows import Rows
 
 IMPOSSIBLE = -1e18  # stands for a log-density of -inf, so that sums and differences stay finite
 TAIL = 0.001  # the mass left out at each end of a peak's range
+RUNGS = 2.0 ** np.arange(-50, 51)  # distances from a prediction at which to look for mass
+LADDERS = 3  # of those, end to end, so that the target's unit may be anything from 1e-75 to 1e75
 
 
 def ask_density(me: Seat, ballot: NumberBallot, rows: Rows, y: Array) -> Array:
@@ -56,17 +58,28 @@ def _bracket(me: Seat, ballot: NumberBallot, rows: Rows) -> tuple[Array, Array]:
         low, high = me.expert.model.y_range
         return np.full(len(rows), float(low)), np.full(len(rows), float(high))
 
-    # Step away from the prediction at every scale, and keep all that still has mass.
-    reach = 2.0 ** np.arange(-50, 51)
-    offsets = np.concatenate([-reach, [0], reach])
+    widths, units = np.ones(len(rows)), np.ones(len(rows))
+    pending = ballot.ok.copy()
+    for _ in range(LADDERS):
+        if not pending.any():
+            break
+        furthest = _furthest_mass(me, rows.take(pending), ballot.mean[pending], units[pending])
+        widths[pending] = 4 * units[pending] * np.maximum(furthest, RUNGS[0])
+
+        # Where the mass ends below the first rung or above the last, go on with the next ladder that way.
+        units[pending] *= np.where(furthest == 0, RUNGS[0], RUNGS[-1]) ** 2
+        pending[pending] = (furthest == 0) | (furthest == RUNGS[-1])
+    return ballot.mean - widths, ballot.mean + widths
+
+
+def _furthest_mass(me: Seat, rows: Rows, start: Array, units: Array) -> Array:
+    """Step away from the prediction both ways, and find the furthest rung that still has mass, or else zero."""
+    offsets = np.concatenate([-RUNGS, [0], RUNGS])
     with np.errstate(all="ignore"):
-        values = _log_density(me, rows.take(ballot.ok), ballot.mean[ballot.ok, None] + offsets)
+        values = _log_density(me, rows, start[:, None] + np.outer(units, offsets))
     values = np.nan_to_num(values, nan=-np.inf)
     inside = values >= values.max(axis=1, keepdims=True) - NEGLIGIBLE
-
-    widths = np.ones(len(rows))
-    widths[ballot.ok] = 4 * np.where(inside, np.abs(offsets), reach[0]).max(axis=1)
-    return ballot.mean - widths, ballot.mean + widths
+    return np.asarray(np.where(inside, np.abs(offsets), 0).max(axis=1))
 
 
 def _log_density(me: Seat, rows: Rows, y: Array) -> Array:

@@ -8,6 +8,7 @@ from peerfuse.fusion.rules.base import Origin
 from peerfuse.fusion.runtime.steps import Method, add_up
 
 LEAST_VARIANCE = 1e-20  # in the origin's unit, for sites that agree exactly
+ROUNDING = 1e-15  # as a share of a vote
 
 
 def centre_on_votes(ballot: NumberBallot, origin: Origin) -> Method[Origin]:
@@ -30,6 +31,8 @@ def borrow_spread(ballot: NumberBallot, origin: Origin) -> Method[Array]:
 
     of_others = variances / np.maximum(knowing, 1)
     of_votes = squares / np.maximum(voters - 1, 1)
-    borrowed = np.maximum(np.where(knowing > 0, of_others, of_votes), LEAST_VARIANCE)
+    of_votes = np.where(of_votes > (ROUNDING * origin.centre / origin.unit) ** 2, of_votes, 0)
+    borrowed = np.where(knowing > 0, of_others, of_votes)
+    borrowed = np.where(borrowed > 0, borrowed, LEAST_VARIANCE)
     ballot.std = np.where(np.isnan(ballot.std), np.sqrt(borrowed) * origin.unit, ballot.std)
     return np.asarray((knowing == 0) & (voters < 2))
