@@ -124,7 +124,7 @@ class _Pooling:
             self._given[name] = int((~np.isnan(kept[:, index])).sum())
             if has_fills[index]:
                 self._note(name, "holds values far beyond all others, such as 999999, which are counted as gaps")
-            if oddity := comparisons[index].oddity:
+            if oddity := comparisons[index]._replace(otherwise_alike=True).oddity:  # another population counts here
                 self._note(name, oddity)
             if (count := counts[index]) >= FEWEST_ROWS:
                 std = float(spreads[index] * np.sqrt(count / (count - 1)))
