@@ -1,6 +1,6 @@
 """Accuracy against pooling the data. `python benchmarks/accuracy.py DATA_DIR [NAME...]`.
 
-DATA_DIR holds the tables named in TABLES, and heart/ with the four hospitals' processed files from UCI.
+DATA_DIR holds the tables named in TABLES. default_rule.py compares the rules on more workloads.
 Each table's first 10,000 shuffled rows go through `peerfuse split` with ten sites, evenly and skewed.
 """
 
@@ -16,34 +16,12 @@ import joblib
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.dummy import DummyClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import train_test_split
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 import peerfuse
-from peerfuse.client.calibration import calibrate_swarm
 from peerfuse.launcher.local.split import split_table
 from peerfuse.tables.reading import read_table
 
 TABLES = {"protein": "RMSD", "aimpeak": "speed", "power_plant": "PE", "letter": "letter"}
-HEART = [
-    "age",
-    "sex",
-    "cp",
-    "trestbps",
-    "chol",
-    "fbs",
-    "restecg",
-    "thalach",
-    "exang",
-    "oldpeak",
-    "slope",
-    "ca",
-    "thal",
-    "num",
-]
 
 
 def error(predicted, y):
@@ -59,11 +37,10 @@ def measure(folder, x, y, labelled, pooled):
         if regression:
             covers[f"{name} covers"] = np.mean((frame.lower <= y) & (y <= frame.upper))
 
-    with peerfuse.LocalSwarm(folder / "swarm.toml") as swarm, tempfile.TemporaryDirectory() as scratch:
+    with peerfuse.LocalSwarm(folder / "swarm.toml") as swarm:
         line["average"] = error(swarm.predict(x, "mean").prediction, y) / pooled
         add("default", swarm.predict(x).to_frame())
-        calibrate_swarm(swarm.session, read_table(labelled))[0].save(Path(scratch, "c.json"))
-        add("calibrated", swarm.predict(x, calibration=Path(scratch, "c.json")).to_frame())
+        add("calibrated", swarm.predict(x, calibration=swarm.calibrate(labelled)).to_frame())
         for name, use_labels in (("distill", False), ("with labels", True)):
             began = time.monotonic()
             model = swarm.distill(use_labels=use_labels)
@@ -95,40 +72,10 @@ def workload(table, target, skewed):
         return {"best site": best} | measure(folder, x, y, folder / "calibration.csv", pooled)
 
 
-def hospitals(folder):
-    """A logistic regression at each; a third of every hospital's patients are held out; 20 splits."""
-    frames = {
-        path.stem: pd.read_csv(path, names=HEART, na_values="?") for path in sorted(folder.glob("processed.*.data"))
-    }
-    frames = {
-        n: f.assign(num=(f.num > 0) * 1).drop(columns=["slope", "ca", "thal"]).dropna() for n, f in frames.items()
-    }
-    scores = []
-    for seed in range(20):
-        parts = {name: train_test_split(frame, test_size=1 / 3, random_state=seed) for name, frame in frames.items()}
-        train, test = (pd.concat(part[which] for part in parts.values()) for which in (0, 1))
-
-        def fit(frame):
-            model = (
-                make_pipeline(StandardScaler(), LogisticRegression()) if frame.num.nunique() > 1 else DummyClassifier()
-            )
-            return model.fit(frame.drop(columns="num"), frame.num)
-
-        sites = {name: peerfuse.Site(fit(own), train_data=own) for name, (own, _) in parts.items()}
-        with peerfuse.LocalSwarm(sites, target="num") as swarm:
-            fused = {rule: np.mean(swarm.predict(test, rule).prediction == test.num) for rule in ("mean", "auto")}
-        alone = np.mean([site.model.score(test.drop(columns="num"), test.num) for site in sites.values()])
-        scores.append({"mean site": alone, **fused, "pooled": fit(train).score(test.drop(columns="num"), test.num)})
-    return pd.DataFrame(scores).mean()
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    data, names, lines = Path(sys.argv[1]), sys.argv[2:] or [*TABLES, "heart"], {}
-    for name in [name for name in names if name in TABLES]:
+    data, names, lines = Path(sys.argv[1]), sys.argv[2:] or TABLES, {}
+    for name in names:
         for kind in ("even", "skewed"):
             lines[f"{name}, {kind}"] = workload(read_table(data / f"{name}.csv"), TABLES[name], kind == "skewed")
-    if lines:
-        print(pd.DataFrame.from_dict(lines, orient="index").round(3).to_string())
-    if "heart" in names:
-        print(hospitals(data / "heart").round(3).to_string())
+    print(pd.DataFrame.from_dict(lines, orient="index").round(3).to_string())
