@@ -21,7 +21,7 @@ import psutil
 from floor import floor
 
 import peerfuse
-from peerfuse.agents.protocol.link import HEADER, LAST_CHUNK
+from peerfuse.agents.protocol.link import HEADER, WHOLE
 from peerfuse.agents.protocol.messages import Term, decode
 from peerfuse.agents.simulation.asking_errands import predicting
 from peerfuse.agents.simulation.sites import line_swarm
@@ -164,7 +164,7 @@ def simulated(_):
         answer = sim.ask(PREDICT, job)
         sim.run(0.5)
         assert len(check_answer(predicting(x, "poe"), answer, sim.roster)[0]) == count
-        sent = sum(isinstance(decode(f[HEADER.size :]), Term) for f in frames if HEADER.unpack_from(f)[2] == LAST_CHUNK)
+        sent = sum(isinstance(decode(f[HEADER.size :]), Term) for f in frames if HEADER.unpack_from(f)[2] == WHOLE)
         tree = Tree(answer.report.root, answer.report.edges)
         report(f"{count:,} simulated agents: one sum", sent, f"messages, on a tree of diameter {tree.diameter}")
 

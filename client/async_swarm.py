@@ -6,15 +6,28 @@ from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from peerfuse.client.cancelling import in_thread
 from peerfuse.client.swarm import Swarm
+from peerfuse.client.waiting import Waiting, awaited
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _awaitable(method: Callable[Concatenate[Swarm, P], T]) -> Callable[Concatenate["AsyncSwarm", P], Awaitable[T]]:
+def _in_thread(method: Callable[Concatenate[Swarm, P], T]) -> Callable[Concatenate["AsyncSwarm", P], Awaitable[T]]:
+    """For long work, much of which is the asker's own arithmetic."""
+
     @wraps(method)
     async def awaitable(self: "AsyncSwarm", /, *args: P.args, **options: P.kwargs) -> T:
         return await in_thread(partial(method, self._swarm, *args, **options))
+
+    return awaitable
+
+
+def _on_the_loop(
+    method: Callable[Concatenate[Swarm, P], Waiting[T]],
+) -> Callable[Concatenate["AsyncSwarm", P], Awaitable[T]]:
+    @wraps(method)
+    async def awaitable(self: "AsyncSwarm", /, *args: P.args, **options: P.kwargs) -> T:
+        return await awaited(method(self._swarm, *args, **options))
 
     return awaitable
 
@@ -34,13 +47,13 @@ class AsyncSwarm:
     def _repr_html_(self) -> str:
         return self._swarm._repr_html_()
 
-    close = _awaitable(Swarm.close)
-    predict = _awaitable(Swarm.predict)
-    evaluate = _awaitable(Swarm.evaluate)
-    calibrate = _awaitable(Swarm.calibrate)
-    describe = _awaitable(Swarm.describe)
-    as_estimator = _awaitable(Swarm.as_estimator)
-    distill = _awaitable(Swarm.distill)
-    ensemble = _awaitable(Swarm.ensemble)
-    train = _awaitable(Swarm.train)
-    status = _awaitable(Swarm.status)
+    close = _in_thread(Swarm.close)
+    predict = _on_the_loop(Swarm.predicting)
+    evaluate = _in_thread(Swarm.evaluate)
+    calibrate = _in_thread(Swarm.calibrate)
+    describe = _in_thread(Swarm.describe)
+    as_estimator = _in_thread(Swarm.as_estimator)
+    distill = _in_thread(Swarm.distill)
+    ensemble = _in_thread(Swarm.ensemble)
+    train = _in_thread(Swarm.train)
+    status = _on_the_loop(Swarm.looking)

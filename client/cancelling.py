@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -34,15 +35,18 @@ _CURRENT: ContextVar[Cancellation] = ContextVar("cancellation")
 
 
 async def in_thread(call: Callable[[], T]) -> T:
-    """`asyncio.to_thread`, but that cancelling the task also ends the job that the call is waiting for."""
+    """In a thread of its own, not one of the application's. Cancelling the task ends the job that it waits for."""
     cancellation = Cancellation()
 
     def run() -> T:
         _CURRENT.set(cancellation)
         return call()
 
+    pool = ThreadPoolExecutor(1)
     try:
-        return await asyncio.to_thread(run)
+        return await asyncio.wrap_future(pool.submit(run))
     except asyncio.CancelledError:
         cancellation.cancel()
         raise
+    finally:
+        pool.shutdown(wait=False)

@@ -1,16 +1,17 @@
-"""An asker's connections to a running swarm. Any number of threads may ask at once; each borrows a line."""
+"""An asker's one connection to a running swarm. It carries any number of jobs, from threads and from asyncio."""
 
 import itertools
+import os
 import threading
-import time
+import weakref
+from concurrent.futures import Future
 from typing import Generic, NamedTuple
 
 from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.config.roster import Roster
-from peerfuse.agents.protocol.asker import Asker
 from peerfuse.agents.protocol.messages import Answer, Ask, Report
-from peerfuse.agents.runtime.sockets import Sockets
-from peerfuse.client.cancelling import Cancellation
+from peerfuse.client.line import Line
+from peerfuse.client.waiting import Waiting, wait
 from peerfuse.errors import InputError, PeerfuseError
 from peerfuse.fusion.runtime.job import Job, Options, Outcome, Question
 from peerfuse.fusion.runtime.packing import open_parcel, parcel
@@ -24,6 +25,8 @@ class Route(NamedTuple):
     only: bool = False  # and then nobody else
     schedule: Schedule = "once"
     masked: bool = False  # even if the swarm file doesn't say so
+    small: bool = False  # it goes ahead of bulk jobs, and may share an attempt
+    within: float | None = None  # seconds, after which a model that has not answered loses its vote
 
 
 ANY_ROUTE = Route()
@@ -34,77 +37,87 @@ class Reply(NamedTuple, Generic[Outcome]):
     report: Report
 
 
+class _Process:
+    """A forked child can neither use nor close its parent's line, so each process has its own."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.line: Line | None = None
+
+
 class Connection:
+    """Nothing is opened before the first job. What is open is closed with the connection, or when it is collected."""
+
     def __init__(self, roster: Roster, keys: KeyPair) -> None:
         if not roster.entry_points:
             raise InputError("no agent has an `address`, so none can be asked")
         self.roster, self._keys = roster, keys
-        self._jobs, self._lock = itertools.count(1), threading.Lock()
-        self._idle: list[tuple[Asker, Sockets]] = []
-        self._busy: set[Sockets] = set()
-        self._closed = False
+        self._jobs = itertools.count(1)
+        self._processes: dict[int, _Process] = {}
+        self._finalizer = weakref.finalize(self, _close, self._processes)
+
+    @property
+    def window(self) -> float:
+        """About the bytes that the link to the swarm carries in a round trip."""
+        return self._line().asker.window
 
     def ask(self, job: Job[Options, Outcome], options: Options, route: Route = ANY_ROUTE) -> Reply[Outcome]:
         """Raises the swarm's refusal as a PeerfuseError."""
-        answer = self._exchange(job.name, options, route, self.roster.deadline)
-        assert answer.outcome is not None and answer.report is not None
-        return Reply(open_parcel(answer.outcome, job.outcome), answer.report)
+        return wait(self.asking(job, options, route))
 
-    def ask_agent(self, question: Question[Options, Outcome], options: Options, route: Route = ANY_ROUTE) -> Outcome:
+    def asking(self, job: Job[Options, Outcome], options: Options, route: Route = ANY_ROUTE) -> Waiting[Reply[Outcome]]:
+        return reply_to(job, self.submit(job, options, route))
+
+    def asking_agent(self, question: Question[Options, Outcome], options: Options, route: Route) -> Waiting[Outcome]:
         """For what one agent answers by itself, and so at once."""
-        answer = self._exchange(question.name, options, route, 2 * self.roster.peer_timeout + 1)
+        answer = yield from _answer(self.submit(question, options, route, 2 * self.roster.peer_timeout + 1))
         assert answer.outcome is not None
         return open_parcel(answer.outcome, question.outcome)
 
+    def submit(
+        self, question: Question[Options, Outcome], options: Options, route: Route, seconds: float | None = None
+    ) -> Future[Answer]:
+        via, only, schedule, masked, small, within = route
+        roster = self.roster
+        if via is not None and via not in roster.entry_points:
+            raise InputError(f"{via!r} is not an agent with an address; choose from {', '.join(roster.entry_points)}")
+        number, seconds = next(self._jobs), seconds or roster.deadline
+        ask = Ask(number, question.name, parcel(options), seconds, schedule, masked or roster.masked, small, within)
+        return self._line().submit(ask, via, only)
+
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            for sockets in self._busy:
-                sockets.wake()
-            while self._idle:
-                self._idle.pop()[1].close()
+        self._finalizer()
 
-    def _exchange(self, kind: str, options: Options, route: Route, seconds: float) -> Answer:
-        entry_points = self.roster.entry_points
-        if route.via is not None and route.via not in entry_points:
-            raise InputError(f"{route.via!r} is not an agent with an address; choose from {', '.join(entry_points)}")
-        ask = Ask(next(self._jobs), kind, parcel(options), seconds, route.schedule, route.masked or self.roster.masked)
-
-        asker, sockets = self._borrow()
-        cancellation = Cancellation.current()
-        try:
-            cancellation.on_cancel = sockets.wake
-            sockets.wait(0)  # a connection may have closed while the line was idle
-            asker.ask(ask, time.monotonic(), route.via, route.only)
-            while not self._closed:
-                cancellation.check()
-                asker.tick(time.monotonic()).carry_out(sockets)
-                if asker.answer:
-                    break
-                sockets.wait(asker.due)
-        finally:
-            self._give_back(asker, sockets)
-
-        if asker.answer is None:
-            raise PeerfuseError("the swarm was closed while it was being asked")
-        if asker.answer.problem:
-            raise asker.answer.problem.error()
-        return asker.answer
-
-    def _borrow(self) -> tuple[Asker, Sockets]:
-        with self._lock:
-            if self._closed:
+    def _line(self) -> Line:
+        process = self._processes.get(os.getpid()) or self._processes.setdefault(os.getpid(), _Process())
+        with process.lock:
+            if not self._finalizer.alive:
                 raise PeerfuseError("the swarm is closed; ask inside its `with` block")
-            if not self._idle:
-                asker = Asker(self.roster, time.time_ns())
-                self._idle.append((asker, Sockets(self._keys, self.roster, asker)))
-            self._busy.add(self._idle[-1][1])
-            return self._idle.pop()
+            if process.line is None or process.line.ended:
+                process.line = Line(self.roster, self._keys)
+            return process.line
 
-    def _give_back(self, asker: Asker, sockets: Sockets) -> None:
-        with self._lock:
-            self._busy.discard(sockets)
-            if asker.answer is None or self._closed:
-                sockets.close()  # the agent sees this, and drops the job
-            else:
-                self._idle.append((asker, sockets))
+
+def reply_to(job: Job[Options, Outcome], future: Future[Answer]) -> Waiting[Reply[Outcome]]:
+    answer = yield from _answer(future)
+    assert answer.outcome is not None and answer.report is not None
+    return Reply(open_parcel(answer.outcome, job.outcome), answer.report)
+
+
+def _answer(future: Future[Answer]) -> Waiting[Answer]:
+    try:
+        yield future
+    except GeneratorExit:
+        future.cancel()
+        raise
+    answer = future.result()
+    if answer.problem:
+        raise answer.problem.error()
+    return answer
+
+
+def _close(processes: dict[int, _Process]) -> None:
+    if process := processes.get(os.getpid()):
+        with process.lock:
+            if process.line:
+                process.line.close()

@@ -9,6 +9,7 @@ from peerfuse.agents.protocol.faults import HEALTHY, Faults
 from peerfuse.agents.protocol.questions import FAULT, FaultCommand
 from peerfuse.client.connection import Route
 from peerfuse.client.session import HasSession, Session
+from peerfuse.client.waiting import wait
 from peerfuse.errors import InputError, NoQuorum
 
 
@@ -88,4 +89,4 @@ class FaultControl(HasSession):
         command = check_settings(FaultCommand, {"faults": faults, "step": step}, "fault")
         if name in self.session.roster.entry_points:
             with contextlib.suppress(NoQuorum):  # it is down, which is fault enough
-                self.session.connection.ask_agent(FAULT, command, Route(name, only=True))
+                wait(self.session.connection.asking_agent(FAULT, command, Route(name, only=True)))

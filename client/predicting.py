@@ -4,23 +4,25 @@ from typing import Any, cast
 
 import numpy as np
 
-from peerfuse.client.batches import ask_in_batches
+from peerfuse.agents.config.roster import MAX_SECONDS
+from peerfuse.client.batches import asking_in_batches
 from peerfuse.client.calibrated import GivenCalibration, tuning_for
 from peerfuse.client.connection import ANY_ROUTE, Reply, Route
 from peerfuse.client.result import Result
 from peerfuse.client.session import Asked, HasSession, Session, check_choice
 from peerfuse.client.stages import Progress
+from peerfuse.client.waiting import Waiting, blocking
 from peerfuse.errors import InputError, warn
 from peerfuse.fusion.predict.options import MAX_ITERATIONS, Cigar, Fusion, PredictOptions, Solver, cells_per_row
 from peerfuse.fusion.predict.predict import PREDICT
 from peerfuse.fusion.rules.base import Weighting
-from peerfuse.fusion.rules.table import AUTO, check_rule, is_screening
+from peerfuse.fusion.rules.table import AUTO, check_rule, find_rule, is_screening
 from peerfuse.tables.rows import Rows
 from peerfuse.topology.summation import Schedule
 
 
 class Predicting(HasSession):
-    def predict(
+    def predicting(
         self,
         rows: Any,
         rule: str | None = None,
@@ -29,13 +31,14 @@ class Predicting(HasSession):
         calibration: GivenCalibration = None,
         threshold: float | None = None,
         positive: object = None,
+        within: float | None = None,
         via: str | None = None,
         solver: str = "auto",
         schedule: str | None = None,
         iterations: int = 40,
         seed: int = 0,
         progress: Progress | None = None,
-    ) -> Result:
+    ) -> Waiting[Result]:
         """Fuse the sites' predictions.
 
         Args:
@@ -45,6 +48,7 @@ class Predicting(HasSession):
             calibration: What `calibrate` gave, or its file. By default, the swarm file's.
             threshold: Predict `positive` from this probability up. By default, the likeliest class is predicted.
             positive: The class that `threshold` is for. Among 0 and 1, or False and True, it may be left out.
+            within: Seconds. A site whose model has not voted by then is left out, and named as missing.
             via: The agent to ask first.
             solver: "auto", or "cigar" for the paper's gradient ascent.
             schedule: "once", or "rounds" for Eq. 11 as printed, which is the default for "cigar".
@@ -66,24 +70,29 @@ class Predicting(HasSession):
         check_coverage(coverage)
         if not 0 <= iterations <= MAX_ITERATIONS:
             raise InputError(f"iterations must be from 0 to {MAX_ITERATIONS}; got {iterations}")
+        if within is not None and not (isinstance(within, int | float | np.number) and 0 < within <= MAX_SECONDS):
+            raise InputError(f"within is a number of seconds, such as 0.2; got {within!r}")
         if seed < 0:
             raise InputError(f"the seed can't be negative; got {seed}")
 
-        session = self.session
+        session, asked = self.session, Asked.of(rows)
+        yield from session.finding_fitted_lineup(via)
         tuning = tuning_for(session, rule, coverage, calibration, threshold, positive, via)
-        replies = fuse(
+        replies = yield from fusing(
             session,
-            Asked.of(rows),
+            asked,
             tuning.rule,
             coverage,
             Cigar(iterations=iterations, seed=seed) if solver == "cigar" else None,
             tuning.weighting,
-            Route(via, schedule=cast(Schedule, schedule)),
+            Route(via, schedule=cast(Schedule, schedule), within=within and float(within)),
             progress,
         )
         for text in dict.fromkeys(text for fusion, _ in replies for text in fusion.warnings):
             warn(text)
         return tuning.result(session, replies)
+
+    predict = blocking(predicting)
 
 
 def check_coverage(coverage: object) -> None:
@@ -91,7 +100,7 @@ def check_coverage(coverage: object) -> None:
         raise InputError(f"coverage is a share between 0 and 1, such as 0.9; got {coverage!r}")
 
 
-def fuse(
+def fusing(
     session: Session,
     asked: Asked,
     rule: str,
@@ -100,16 +109,19 @@ def fuse(
     weighting: Weighting | None = None,
     route: Route = ANY_ROUTE,
     progress: Progress | None = None,
-) -> list[Reply[Fusion]]:
+) -> Waiting[list[Reply[Fusion]]]:
     """The swarm's reply to each batch, with no calibration applied."""
-    facts = session.fitted_lineup(route.via).facts
+    facts = (yield from session.finding_fitted_lineup(route.via)).facts
     cells = cells_per_row(facts, len(session.roster.agents), is_screening(rule), cigar)
 
     def options_for(rows: Rows) -> PredictOptions:
         return PredictOptions(rows=rows, rule=rule, coverage=coverage, cigar=cigar, weighting=weighting)
 
-    replies = []
-    for reply in ask_in_batches(session, PREDICT, asked, options_for, cells, route, progress):
-        rule = reply.outcome.rule  # `auto` must not change its mind between batches
-        replies.append(reply)
+    replies = yield from asking_in_batches(session, PREDICT, asked, options_for, cells, route, progress)
+    if len(replies) > 1 and len({fusion.rule for fusion, _ in replies}) > 1:  # `auto` changed its mind part-way
+        rule = min((fusion.rule for fusion, _ in replies), key=lambda name: find_rule(name).base(facts).needs_distance)
+        replies = yield from asking_in_batches(session, PREDICT, asked, options_for, cells, route)
     return replies
+
+
+fuse = blocking(fusing)

@@ -4,8 +4,10 @@ from typing import Any, NamedTuple, Self, get_args
 
 from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.config.roster import Roster
+from peerfuse.client.batch_sizes import BatchSizes
 from peerfuse.client.connection import Connection, Route
 from peerfuse.client.lineup import Lineup
+from peerfuse.client.waiting import Waiting, blocking, wait
 from peerfuse.errors import InputError, warn
 from peerfuse.fusion.survey.survey import SURVEY, SurveyOptions
 from peerfuse.tables.reading import Table
@@ -29,38 +31,50 @@ class Asked(NamedTuple):
 
 
 class Session:
+    """It pickles, with the asker's secret key. The copy opens a connection of its own."""
+
     def __init__(self, roster: Roster, keys: KeyPair, local: bool = False) -> None:
-        self.roster, self.local = roster, local
+        self.roster, self._keys, self.local = roster, keys, local
         self.connection = Connection(roster, keys)
-        self.batch_rows: int | None = None  # what the sites' speed last called for
+        self.batch_sizes = BatchSizes(roster.model_timeout, roster.deadline)
         self._lineup: Lineup | None = None
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Roster, KeyPair, bool]]:
+        return type(self), (self.roster, self._keys, self.local)
 
     def lineup(self, via: str | None = None, fresh: bool = False) -> Lineup:
         """Who was present when last asked. Look afresh before refusing anything on its word."""
-        if self._lineup is None or fresh:
-            known = self._lineup.warnings if self._lineup else ()
-            survey, report = self.connection.ask(SURVEY, SurveyOptions(), Route(via))
-            self._lineup = Lineup(report.lineup_id, survey.facts, survey.profiles, survey.warnings)
-            for text in survey.warnings:
-                if text not in known:
-                    warn(text)
-        return self._lineup
+        return self._lineup if self._lineup and not fresh else wait(self.finding_lineup(via, fresh))
 
-    def fitted_lineup(self, via: str | None = None) -> Lineup:
+    def finding_lineup(self, via: str | None = None, fresh: bool = False) -> Waiting[Lineup]:
+        if self._lineup and not fresh:
+            return self._lineup
+        survey, report = yield from self.connection.asking(SURVEY, SurveyOptions(), Route(via, small=True))
+        known = self._lineup.warnings if self._lineup else ()
+        lineup = self._lineup = Lineup(report.lineup_id, survey.facts, survey.profiles, survey.warnings)
+        for text in survey.warnings:
+            if text not in known:
+                warn(text)
+        return lineup
+
+    def finding_fitted_lineup(self, via: str | None = None) -> Waiting[Lineup]:
         """The same, for a job that needs the sites' models."""
         try:
-            self.lineup(via).require_fitted()
+            (yield from self.finding_lineup(via)).require_fitted()
         except InputError:
-            self.lineup(via, fresh=True).require_fitted()
-        return self.lineup(via)
+            (yield from self.finding_lineup(via, fresh=True)).require_fitted()
+        return self.lineup()
 
-    def select(self, asked: Asked, via: str | None = None) -> Rows:
+    def selecting(self, asked: Asked, via: str | None = None) -> Waiting[Rows]:
         """The columns that the sites present need, as they travel."""
         rows, source, spare = asked
         try:
-            return self.lineup(via).select(rows, self.roster.target, source, spare)
+            return (yield from self.finding_lineup(via)).select(rows, self.roster.target, source, spare)
         except InputError:  # the site that wants more may have left or reloaded since we last looked
-            return self.lineup(via, fresh=True).select(rows, self.roster.target, source, spare)
+            return (yield from self.finding_lineup(via, fresh=True)).select(rows, self.roster.target, source, spare)
+
+    fitted_lineup = blocking(finding_fitted_lineup)
+    select = blocking(selecting)
 
     def check_agents(self, *names: str) -> None:
         for name in names:

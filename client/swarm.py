@@ -10,6 +10,7 @@ from peerfuse.client.fault_control import FaultControl
 from peerfuse.client.judging import Judging
 from peerfuse.client.predicting import Predicting
 from peerfuse.client.training import Training
+from peerfuse.client.waiting import Waiting, blocking
 from peerfuse.fusion.runtime.job import NoOptions
 
 
@@ -26,7 +27,7 @@ class Swarm(Predicting, Judging, Describing, Distilling, Training, FaultControl)
         """Hang up. Calls that are under way end with an error."""
         self.session.connection.close()
 
-    def status(self, via: str | None = None) -> dict[str, Any]:
+    def looking(self, via: str | None = None) -> Waiting[dict[str, Any]]:
         """Look at the swarm through one agent.
 
         Args:
@@ -36,7 +37,7 @@ class Swarm(Predicting, Judging, Describing, Distilling, Training, FaultControl)
             Who was `asked`; who is `up`, and who is `missing` and why; the `quorum`, and whether it `has_quorum`;
             the `root` and the edges of the `tree` that a job would use; and the `links_down` between those who are up.
         """
-        view = self.session.connection.ask_agent(STATUS, NoOptions(), Route(via))
+        view = yield from self.session.connection.asking_agent(STATUS, NoOptions(), Route(via))
         up = list(view.tree.members)
         return {
             "asked": view.asked,
@@ -48,3 +49,5 @@ class Swarm(Predicting, Judging, Describing, Distilling, Training, FaultControl)
             "tree": [list(edge) for edge in view.tree.edges],
             "links_down": [list(link) for link in view.links_down],
         }
+
+    status = blocking(looking)

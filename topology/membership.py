@@ -4,10 +4,13 @@ An agent writes only its own record, and every change floods the swarm. A link w
 list it. So a dead agent needs no verdict: its neighbours stop listing it, and it falls out of everyone's view.
 """
 
+import math
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import networkx as nx
+
+from peerfuse.topology.delays import DELAY
 
 
 class Record(NamedTuple):
@@ -16,6 +19,7 @@ class Record(NamedTuple):
     stamp: int  # random, and new for each run of the agent and each model that it loads
     up: tuple[str, ...]
     down: dict[str, str]  # neighbour -> why it can't be reached
+    delays: dict[str, float]  # neighbour -> the round trip to it, unless that is negligible
 
 
 class Membership:
@@ -27,11 +31,11 @@ class Membership:
     def own(self) -> Record:
         return self.records[self.name]
 
-    def announce(self, stamp: int, up: tuple[str, ...], down: dict[str, str]) -> bool:
+    def announce(self, stamp: int, up: tuple[str, ...], down: dict[str, str], delays: dict[str, float]) -> bool:
         """Update the own record, and say whether that changed it."""
-        if (stamp, up, down) == self.own[2:]:
+        if (stamp, up, down, delays) == self.own[2:]:
             return False
-        self.records[self.name] = Record(self.name, self.own.version + 1, stamp, up, down)
+        self.records[self.name] = Record(self.name, self.own.version + 1, stamp, up, down, delays)
         return True
 
     def merge(self, record: Record) -> bool:
@@ -63,7 +67,7 @@ class Membership:
         graph.add_nodes_from(members)
         for a, b in sorted(pairs, key=lambda pair: not standing.has_edge(*pair)):
             if standing.has_edge(a, b) or parts[a] != parts[b]:
-                graph.add_edge(a, b)
+                graph.add_edge(a, b, **{DELAY: self._delay(a, b)})
                 parts.union(a, b)
         return graph
 
@@ -73,6 +77,10 @@ class Membership:
         for witness in [*sorted(members), self.name]:
             found.update(self.records[witness].down)
         return {name: found.get(name, "no working link reaches it") for name in names if name not in members}
+
+    def _delay(self, a: str, b: str) -> float:
+        told = self.records[a].delays.get(b, 0.0), self.records[b].delays.get(a, 0.0)
+        return max([0.0, *filter(math.isfinite, told)])
 
     def _linked(self, name: str) -> list[str]:
         records = self.records

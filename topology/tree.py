@@ -5,7 +5,10 @@ from functools import cached_property
 
 import networkx as nx
 
+from peerfuse.topology.delays import DELAY, NEGLIGIBLE, has_delays, round_trips
+
 CENTRES_TRIED = 12
+NEAR_ENOUGH = 1.3  # of the best centre's round trips to all the members
 
 
 @dataclass(frozen=True)
@@ -55,17 +58,33 @@ class Tree:
         return self.parents[here]
 
 
-def spanning_tree(links: nx.Graph) -> Tree:
-    """Breadth-first from a centre, which keeps the tree shallow. It depends on the graph alone, not on its order."""
+def spanning_tree(links: nx.Graph, opener: str | None = None) -> Tree:
+    """The shortest paths from a centre: by round trips if any were measured, and else by hops.
+
+    The centre is the `opener` if no other is clearly better. The tree doesn't depend on the order of the graph.
+    """
     graph = nx.Graph()
     graph.add_nodes_from(sorted(links))
-    graph.add_edges_from(sorted(map(sorted, links.edges)))
+    graph.add_edges_from((a, b, links[a][b]) for a, b in sorted(map(sorted, links.edges)))
     # The exact centre costs a search from every node. The middle of a longest path, or a hub, is as good.
     end = _longest_path_from(graph, min(graph))[-1]
     path = _longest_path_from(graph, end)
     hubs = sorted(graph, key=lambda name: -len(graph[name]))[:CENTRES_TRIED]
-    centre = min([*hubs, path[len(path) // 2]], key=lambda name: nx.eccentricity(graph, name))
+    candidates = [*([opener] if opener else []), *hubs, path[len(path) // 2]]
+    if has_delays(graph):
+        return _quickest_tree(graph, candidates, opener)
+    centre = min(candidates, key=lambda name: nx.eccentricity(graph, name))
     return Tree(centre, tuple(nx.bfs_edges(graph, centre)))
+
+
+def _quickest_tree(graph: nx.Graph, candidates: list[str], opener: str | None) -> Tree:
+    seconds = {name: sum(round_trips(graph, name)) for name in candidates}
+    centre = min(seconds, key=seconds.__getitem__)
+    if opener and seconds[opener] <= NEAR_ENOUGH * seconds[centre] + NEGLIGIBLE:
+        centre = opener
+    # A hop has a cost of its own, so that a detour must really be quicker.
+    paths = nx.single_source_dijkstra_path(graph, centre, weight=lambda _, __, edge: edge.get(DELAY, 0) + NEGLIGIBLE)
+    return Tree(centre, tuple((path[-2], path[-1]) for path in sorted(paths.values(), key=len)[1:]))
 
 
 def _longest_path_from(graph: nx.Graph, start: str) -> list[str]:

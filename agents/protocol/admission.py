@@ -27,6 +27,23 @@ def read_facts(data: bytes) -> Facts:
     return Facts.model_validate(unpack(data)) if data else Facts()
 
 
+class Ration:
+    """The rows that a site still has room for, over all askers. A minute's worth can be saved up."""
+
+    def __init__(self) -> None:
+        self._rows, self._counted_at = math.inf, 0.0
+
+    def take(self, rows: int, per_minute: int, longest_wait: float, now: float) -> float | None:
+        """The seconds until there is room for them, which is then theirs; or None if that is too long."""
+        self._rows = min(per_minute, self._rows + (now - self._counted_at) * per_minute / 60)
+        self._counted_at = now
+        wait = max(rows - self._rows, 0) * 60 / per_minute
+        if wait > longest_wait:
+            return None
+        self._rows -= rows
+        return wait
+
+
 class Admission:
     def __init__(self, name: str, roster: Roster, secret_key: str, restamp: Callable[[], None]) -> None:
         self.name, self.roster, self._secret_key = name, roster, secret_key
@@ -34,7 +51,7 @@ class Admission:
         self._latest: dict[str, AttemptId] = {}  # of each opener's masked attempts
         self._checked: tuple[Plan, Roster] | None = None
         self._secrets: dict[str, bytes] = {}  # by the other's public key
-        self._rows_left, self._counted_at = math.inf, 0.0
+        self._ration = Ration()
 
     def objection(self, start: Start, plan: Plan, stamp: int) -> Problem | None:
         if stranger := self._stranger_in(plan):
@@ -55,7 +72,8 @@ class Admission:
         self._latest[start.opener] = start.attempt
         return None
 
-    def take_part(self, start: Start, plan: Plan, site: LoadedSite, now: float) -> Part:
+    def take_part(self, start: Start, plan: Plan, site: LoadedSite, now: float) -> tuple[Part, float]:
+        """Also returns when the model may first be asked."""
         ask = start.ask
         job = find_job(ask.kind)
         if job is None:
@@ -64,13 +82,17 @@ class Admission:
         masker = self._masker(start, plan) if ask.masked else None
         part = job.take_part(site, meeting, read_facts(start.facts), ask.options, masker)
 
-        if job.permission:
-            rows = len(part.rows or ())
-            if not part.seat.refusal and not self._within_rate(rows, site.rows_per_minute, now):
+        not_before, rows = now, len(part.rows or ())
+        if site.rows_per_minute and job.permission and not part.seat.refusal:
+            longest_wait = 0 if ask.small else min(ask.seconds / 2, ask.within or math.inf)
+            wait = self._ration.take(rows, site.rows_per_minute, longest_wait, now)
+            if wait is None:
                 part.seat.withdraw(f"it is over its limit of {site.rows_per_minute:,} rows a minute")
-            if log.isEnabledFor(logging.INFO):
-                _log_job(start, rows, part.seat.refusal)
-        return part
+            else:
+                not_before += wait
+        if job.permission and log.isEnabledFor(logging.INFO):
+            _log_job(start, rows, part.seat.refusal)
+        return part, not_before
 
     def _stranger_in(self, plan: Plan) -> str | None:
         if self._checked and self._checked[0] is plan and self._checked[1] is self.roster:
@@ -88,16 +110,6 @@ class Admission:
                 self._secrets[key] = pair_secret(key_bytes(self._secret_key), key_bytes(key))
         secrets = {name: self._secrets[key] for name, key in keys.items()}
         return Masker(self.name, secrets, pack([start.attempt, start.plan]))
-
-    def _within_rate(self, rows: int, limit: int | None, now: float) -> bool:
-        if limit is None:
-            return True
-        self._rows_left = min(limit, self._rows_left + (now - self._counted_at) * limit / 60)
-        self._counted_at = now
-        if rows > self._rows_left:
-            return False
-        self._rows_left -= rows
-        return True
 
 
 def _log_job(start: Start, rows: int, refusal: str | None) -> None:

@@ -1,140 +1,258 @@
-"""The asker's side, as a state machine: find an agent that answers, give it the job, and move on if it dies.
+"""The asker's side, as a state machine: for each job, find an agent that answers, and move on if it dies.
 
-Agents time a silent peer out all at once, as the asker does. So by the time the asker moves on, the next agent
-already knows, and the time-outs don't add up.
+All jobs share one link to each agent. Agents time a silent peer out all at once, as the asker does. So by the time
+the asker moves on, the next agent already knows, and the time-outs don't add up.
 """
 
 import itertools
 import math
+from dataclasses import dataclass, field
 from functools import partial
 
 from peerfuse.agents.config.roster import Roster
+from peerfuse.agents.protocol.awareness import Awareness
 from peerfuse.agents.protocol.effects import Effects, Outbox
-from peerfuse.agents.protocol.link import BEATS_PER_TIMEOUT, Link, swarm_tag
-from peerfuse.agents.protocol.messages import Answer, Ask, Problem, decode, encode
+from peerfuse.agents.protocol.link import End, Link
+from peerfuse.agents.protocol.messages import Answer, Ask, Cancel, Problem, decode, encode
+from peerfuse.agents.protocol.preference import Preference
+from peerfuse.agents.protocol.window import FIRST
+from peerfuse.errors import InputError
 from peerfuse.fusion.runtime.packing import WireError
 
 STAGGER = 0.2  # wait this long for an agent's hello before dialling more
 OTHER_SIDE = 1.0  # after a refusal for want of quorum, look this long for agents that it couldn't reach
+AGENT_S_WORD = 1.0  # past the deadline: the agent's own refusal comes first, and says more
+BUSY_PAUSE = 0.1
+MAX_UNDER_WAY = 512  # jobs; more wait here, until their deadline
+KEEP_PREFERRED, KEEP_OTHERS = 60.0, 5.0  # seconds, for which a link that no job uses stays open
+
+
+@dataclass(eq=False)
+class _Job:
+    ask: Ask
+    via: str | None
+    only: bool
+    deadline: float
+    agent: str | None = None  # the one that has it
+    dialled: list[str] = field(default_factory=list)  # those whose hello it waits for
+    ruled_out: set[str] = field(default_factory=set)
+    failures: dict[str, str] = field(default_factory=dict)
+    refusal: Answer | None = None  # for want of quorum, from the largest side so far
+    dial_at: float = -math.inf
+    give_up_at: float = math.inf
 
 
 class Asker:
-    """One job at a time. Driven like a Node, until `answer` is set."""
+    """Driven like a Node. After each tick, `take_answers` has those that have come."""
 
     def __init__(self, roster: Roster, epoch: int) -> None:
-        self._roster, self._epochs = roster, itertools.count(epoch)
-        self._outbox = Outbox()
-        self.answer: Answer | None = None
-        self.agent: str | None = None  # the one that has the job, or that answered last
+        self._roster, self._outbox = roster, Outbox()
+        self._end = End(itertools.count(epoch), Awareness())
+        self._preference = Preference(roster.entry_points)
         self._links: dict[str, Link] = {}
-        self._ask: Ask | None = None
-        self._ticked_at = -math.inf  # between jobs an asker sends no heartbeats
+        self._close_at: dict[str, float] = {}
+        self._answers: list[Answer] = []
 
-    def ask(self, ask: Ask, now: float, via: str | None = None, only: bool = False) -> None:
-        """`via` is asked first, and its word on quorum is final. With `only`, nobody else is asked."""
-        first = via or self.agent
-        others = [] if only else [name for name in self._roster.entry_points if name != first]
-        self._untried = [first, *others] if first else others
-        self._ask, self._via, self._deadline = ask, via, now + ask.seconds
-        self.answer, self.agent = None, None
-        self._refusal: Answer | None = None
-        self._failures: dict[str, str] = {}
-        self._dial_at, self._give_up_at = now, math.inf
-        for name, link in list(self._links.items()):
-            if name != first or now - self._ticked_at > link.timeout / BEATS_PER_TIMEOUT:  # it may have forgotten us
-                self._close(name)
+        self._queued: dict[int, _Job] = {}
+        self._under_way: dict[int, _Job] = {}
+        self._searching: dict[int, _Job] = {}  # those under way that no agent has
+        self._first_deadline = math.inf  # or earlier
 
     @property
     def due(self) -> float:
-        if self._ask is None:
-            return math.inf
-        searching = () if self.agent else (self._give_up_at, self._dial_at if self._untried else math.inf)
-        return min(
-            self._deadline + (1 if self.agent else 0),
-            math.inf,
-            *searching,
-            *[link.due for link in self._links.values()],
-        )
+        searches = [min(job.dial_at, job.give_up_at) for job in self._searching.values()]
+        links = [link.due for link in self._links.values()]
+        return min([self._first_deadline, *searches, *links, *self._close_at.values()])
+
+    @property
+    def window(self) -> float:
+        """The bytes that the link to the usual agent can have under way. Any thread may read this."""
+        link = self._links.get(self._preference.agent)
+        return link.window.size if link else FIRST
+
+    def ask(self, ask: Ask, now: float, via: str | None = None, only: bool = False) -> None:
+        """`via` is asked first, and its word on quorum is final. With `only`, nobody else is asked."""
+        self._queued[ask.job] = _Job(ask, via, only, now + ask.seconds)
+        self._first_deadline = min(self._first_deadline, now + ask.seconds)
+
+    def cancel(self, number: int, now: float) -> None:
+        """The job gets no answer, and its agent is told to drop it."""
+        job = self._queued.get(number) or self._under_way.get(number)
+        if job is None:
+            return
+        if job.agent:
+            self._links[job.agent].discard(number, now)
+            self._links[job.agent].send(encode(Cancel(number)), now)
+        self._forget(job)
 
     def receive(self, peer: str, frame: bytes, now: float) -> None:
-        if not (link := self._links.get(peer)):
+        link = self._links.get(peer)
+        if link is None:
             return
-        epoch = link.epoch
+        was_up, epoch = link.up, link.epoch
         messages = link.receive(frame, now)
         if link.mismatch or link.epoch != epoch:
-            self.closed(peer, link.mismatch or "it restarted", now)
+            self._lose(peer, link.mismatch or "it restarted", may_redial=was_up)
+            return
+        if peer != self._preference.agent and link.heartbeats.is_measured:
+            self._preference.consider(peer, self._links)
+
         for data in messages:
             try:
                 answer = decode(data)
             except WireError as error:
-                self.closed(peer, str(error), now)
+                self._lose(peer, str(error), may_redial=False)
                 return
-            if isinstance(answer, Answer) and self._ask and answer.job == self._ask.job and peer == self.agent:
-                self._answered(answer, now)
+            if isinstance(answer, Answer) and (job := self._under_way.get(answer.job)) and job.agent == peer:
+                self._answered(job, answer, now)
 
     def closed(self, peer: str, cause: str, now: float) -> None:
         if peer in self._links:
-            self._close(peer)
-            if self._ask is not None:
-                self._failures[peer], self._dial_at = cause, now
-                self.agent = None if peer == self.agent else self.agent
+            self._lose(peer, cause, may_redial=self._links[peer].up)
 
     def tick(self, now: float) -> Effects:
-        if self._ask is not None:
-            self._advance(self._ask, now)
-        return self._outbox.take()
-
-    def _advance(self, ask: Ask, now: float) -> None:
-        self._ticked_at = now
-        for name, link in list(self._links.items()):
-            if link.silent(now):
-                self.closed(name, f"no answer for {link.timeout:g} s", now)
-        if now >= self._deadline + (1 if self.agent else 0):  # the agent's own word comes first, and says more
-            self._finish(self._failed(Problem.out_of_time(ask.seconds)))
-        elif self.agent is None:
-            self._search(ask, now)
+        self._check_links(now)
+        if now >= self._first_deadline:
+            self._check_deadlines(now)
+        for job in list(self._searching.values()):
+            self._search(job, now)
+        while self._queued and len(self._under_way) < MAX_UNDER_WAY:
+            number = next(iter(self._queued))
+            job = self._under_way[number] = self._searching[number] = self._queued.pop(number)
+            self._search(job, now)
         for link in self._links.values():
             link.tick(now)
+        return self._outbox.take()
 
-    def _search(self, ask: Ask, now: float) -> None:
-        if ready := [name for name, link in self._links.items() if link.up]:
-            self.agent = ready[0]
-            self._untried = [name for name in dict.fromkeys([*self._links, *self._untried]) if name != self.agent]
-            for name in [name for name in self._links if name != self.agent]:
-                self._close(name)
-            self._links[self.agent].send(encode(ask._replace(seconds=self._deadline - now)), now)
-        elif now >= self._give_up_at or not (self._untried or self._links):
-            self._finish(self._refusal or self._failed(Problem("quorum", "no agent can be reached", self._failures)))
-        elif now >= self._dial_at and self._untried:
-            count = len(self._links) + 1
-            names, self._untried = self._untried[:count], self._untried[count:]
-            tag, timeout = swarm_tag(self._roster.name), self._roster.peer_timeout
-            for name in names:
-                self._links[name] = Link(tag, self._epochs, timeout, partial(self._outbox.send, name), now)
-            self._dial_at = now + (timeout if names == [self._via] else STAGGER)
+    def take_answers(self) -> list[Answer]:
+        answers, self._answers = self._answers, []
+        return answers
 
-    def _answered(self, answer: Answer, now: float) -> None:
-        self._untried = [name for name in self._untried if name not in answer.in_reach] if answer.problem else []
-        if (
-            answer.problem
-            and answer.problem.kind == "quorum"
-            and self._untried
-            and self.agent
-            and self.agent != self._via
-        ):
-            if self._refusal is None or len(answer.in_reach) > len(self._refusal.in_reach):
-                self._refusal = answer
-            self._close(self.agent)
-            self.agent, self._dial_at, self._give_up_at = None, now, now + OTHER_SIDE
+    def _check_links(self, now: float) -> None:
+        due = min([link.due for link in self._links.values()], default=now)
+        self._end.awareness.woke(now, due, self._roster.peer_timeout)
+        for name, link in list(self._links.items()):
+            if link.silent(now):
+                self._lose(name, f"no answer for {link.timeout:g} s", may_redial=False)
+            elif now >= self._close_at[name]:
+                if any(name == job.agent or name in job.dialled for job in self._under_way.values()):
+                    self._keep_open(name, now)
+                else:
+                    self._close(name)
+
+    def _check_deadlines(self, now: float) -> None:
+        self._first_deadline = math.inf
+        for job in [*self._queued.values(), *self._under_way.values()]:
+            deadline = job.deadline + AGENT_S_WORD if job.agent else job.deadline
+            if now >= deadline:
+                self.cancel(job.ask.job, now)
+                self._answers.append(Answer(job.ask.job, problem=Problem.out_of_time(job.ask.seconds)))
+            else:
+                self._first_deadline = min(self._first_deadline, deadline)
+
+    def _search(self, job: _Job, now: float) -> None:
+        if now >= job.dial_at:
+            self._dial_more(job, now)
+        ready = next((name for name in job.dialled if self._links[name].up), None)
+        if ready:
+            self._hand_over(job, ready, now)
+        elif now >= job.give_up_at or not (job.dialled or job.dial_at < math.inf):
+            nobody = Answer(job.ask.job, problem=Problem("quorum", "no agent can be reached", job.failures))
+            self._finish(job, job.refusal or nobody)
+
+    def _dial_more(self, job: _Job, now: float) -> None:
+        """Twice as many each time. An agent that has failed the job once comes last."""
+        first = job.via or self._preference.agent
+        if not job.dialled and not job.failures and first not in job.ruled_out:
+            names = [first]
         else:
-            self._finish(answer)
+            order = [first] if job.only else self._preference.order(job.via)
+            untried = [name for name in order if name not in job.ruled_out and name not in job.dialled]
+            names = sorted(untried, key=lambda name: name in job.failures)[: len(job.dialled) + 1]
 
-    def _failed(self, problem: Problem) -> Answer:
-        return Answer(self._ask.job if self._ask else 0, problem=problem)
+        for name in names:
+            self._dial(name, now)
+        job.dialled += names
+        if names:
+            job.dial_at = now + (self._roster.peer_timeout if names == [job.via] else STAGGER)
+        else:
+            job.dial_at = math.inf
 
-    def _finish(self, answer: Answer) -> None:
-        self.answer, self._ask = answer, None
+    def _hand_over(self, job: _Job, agent: str, now: float) -> None:
+        if now >= job.deadline:
+            self._finish(job, Answer(job.ask.job, problem=Problem.out_of_time(job.ask.seconds)))
+            return
+        try:
+            message = encode(job.ask._replace(seconds=job.deadline - now))
+        except InputError as too_large:
+            self._finish(job, Answer(job.ask.job, problem=Problem("input", str(too_large))))
+            return
+        job.agent, job.dialled = agent, []
+        del self._searching[job.ask.job]
+        self._links[agent].send(message, now, job.ask.job)
+
+    def _answered(self, job: _Job, answer: Answer, now: float) -> None:
+        agent, problem = job.agent, answer.problem
+        assert agent is not None
+        if problem is None:
+            self._learn(job, answer, now)
+        elif problem.kind == "busy":
+            self._search_again(job, now + BUSY_PAUSE)
+            return
+        elif problem.kind == "quorum" and agent != job.via and not job.only:
+            job.ruled_out |= {agent, *answer.in_reach}
+            if job.refusal is None or len(answer.in_reach) > len(job.refusal.in_reach):
+                job.refusal = answer
+            job.give_up_at = now + OTHER_SIDE
+            self._search_again(job, now)
+            return
+        self._keep_open(agent, now)
+        self._finish(job, answer)
+
+    def _learn(self, job: _Job, answer: Answer, now: float) -> None:
+        """Go on with whoever answered, if the usual agent didn't; and find out whether another would be quicker."""
+        preference = self._preference
+        assert job.agent is not None
+        usual = self._links.get(preference.agent)
+        if job.via is None and (job.refusal or not (usual and usual.up)):
+            preference.agent = job.agent
+        if answer.report and job.agent == preference.agent:
+            for name in preference.to_measure(answer.report.reach, self._links, now):
+                self._dial(name, now)
+
+    def _search_again(self, job: _Job, dial_at: float) -> None:
+        job.agent, job.dial_at = None, dial_at
+        self._searching[job.ask.job] = job
+
+    def _lose(self, peer: str, cause: str, may_redial: bool) -> None:
+        """With `may_redial`, a job may try it once more: it may only have restarted, or forgotten us."""
+        self._close(peer)
+        for job in self._under_way.values():
+            if peer != job.agent and peer not in job.dialled:
+                continue
+            if peer in job.failures or not may_redial:
+                job.ruled_out.add(peer)
+            job.failures.setdefault(peer, cause)
+            job.dialled = [name for name in job.dialled if name != peer]
+            self._search_again(job, -math.inf)
+
+    def _finish(self, job: _Job, answer: Answer) -> None:
+        self._forget(job)
+        self._answers.append(answer)
+
+    def _forget(self, job: _Job) -> None:
+        for jobs in (self._queued, self._under_way, self._searching):
+            jobs.pop(job.ask.job, None)
+
+    def _dial(self, name: str, now: float) -> None:
+        if name not in self._links:
+            emit = partial(self._outbox.send, name)
+            self._links[name] = Link(self._end, self._roster.name, self._roster.peer_timeout, emit, now)
+        self._keep_open(name, now)
+
+    def _keep_open(self, name: str, now: float) -> None:
+        self._close_at[name] = now + (KEEP_PREFERRED if name == self._preference.agent else KEEP_OTHERS)
 
     def _close(self, peer: str) -> None:
-        del self._links[peer]
+        del self._links[peer], self._close_at[peer]
         self._outbox.hang_up(peer)

@@ -1,12 +1,11 @@
 """An agent's links to the askers that have dialled it."""
 
 import math
-from collections.abc import Iterator
 from functools import partial
 
 from peerfuse.agents.config.roster import Roster
 from peerfuse.agents.protocol.effects import Outbox
-from peerfuse.agents.protocol.link import Link, is_hello, swarm_tag
+from peerfuse.agents.protocol.link import End, Link, is_hello
 
 MAX_ASKER_LINKS = 512
 
@@ -21,8 +20,8 @@ def name_of(peer: str) -> str:
 
 
 class AskerLinks:
-    def __init__(self, epochs: Iterator[int], outbox: Outbox) -> None:
-        self._epochs, self._outbox = epochs, outbox
+    def __init__(self, end: End, outbox: Outbox) -> None:
+        self._end, self._outbox = end, outbox
         self._links: dict[str, Link] = {}
 
     @property
@@ -35,14 +34,17 @@ class AskerLinks:
                 self._outbox.hang_up(peer)
                 return []
             emit = partial(self._outbox.send, peer)
-            self._links[peer] = Link(swarm_tag(roster.name), self._epochs, roster.peer_timeout, emit, now)
+            self._links[peer] = Link(self._end, roster.name, roster.peer_timeout, emit, now)
             self._links[peer].pause(now)
         return self._links[peer].receive(frame, now)
 
-    def send(self, peer: str, message: bytes, now: float) -> None:
+    def send(self, peer: str, message: bytes, job: int, now: float) -> None:
         link = self._links.get(peer)
         if link and link.up:
-            link.send(message, now)
+            link.send(message, now, job)
+
+    def discard(self, peer: str, job: int, now: float) -> None:
+        self._links[peer].discard(job, now)
 
     def close(self, peer: str) -> None:
         self._links.pop(peer, None)

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from peerfuse._types import Array
-from peerfuse.agents.protocol.messages import Addressed, Cost, Ended, Letter, Start, Term
+from peerfuse.agents.protocol.calls import Booking
+from peerfuse.agents.protocol.link import SMALL_BYTES
+from peerfuse.agents.protocol.messages import Abort, Addressed, Cost, Ended, Letter, Problem, Start, Term
 from peerfuse.fusion.runtime import sums
 from peerfuse.fusion.runtime.job import Part
 from peerfuse.fusion.runtime.packing import Parcel, WireError
@@ -14,7 +16,6 @@ from peerfuse.topology.summation import TreeSum
 from peerfuse.topology.tree import Tree
 
 MAX_UNREAD_LETTERS = 16  # from one sender
-SMALL_JOB_BYTES = 32 << 10  # so small that it costs nothing to keep while its total is on the way
 NOT_YET: Any = object()  # in place of a step's result
 
 
@@ -24,29 +25,31 @@ class Subtotal(NamedTuple):
     values: Array | None
     notes: dict[str, Parcel]
     queries: int
+    model_seconds: dict[str, float] | None  # in a bulk job
 
 
 def add(parts: list[Subtotal]) -> Subtotal:
-    values, notes, queries = parts[0]
+    values, notes, queries, seconds = parts[0]
     for part in parts[1:]:
         if not sums.alike(values, part.values):
             raise WireError("a neighbour's term has another shape")
         if part.notes:
             notes = notes | part.notes
+        if part.model_seconds:
+            seconds = (seconds or {}) | part.model_seconds
         queries += part.queries
     if values is not None:
         values = sums.add([part.values for part in parts])  # type: ignore[misc]
-    return Subtotal(values, notes, queries)
+    return Subtotal(values, notes, queries, seconds)
 
 
 class Attempt:
     """After `resume` or `hear`, there may be messages to send, and work to hand off; or the attempt may be `over`."""
 
     def __init__(
-        self, start: Start, tree: Tree, part: Part, deadline: float, model: int, at_step: Callable[[int], None]
+        self, start: Start, tree: Tree, part: Part, deadline: float, booking: Booking, at_step: Callable[[int], None]
     ) -> None:
-        """`model` numbers the site's model among those that the agent has loaded."""
-        self.id, self.start, self.tree, self.deadline, self.model = start.attempt, start, tree, deadline, model
+        self.id, self.start, self.tree, self.deadline, self.booking = start.attempt, start, tree, deadline, booking
         self.seat, self._method, self._rows = part
         self.neighbours = tree.neighbours[self.seat.name]
         self._at_step = at_step
@@ -58,10 +61,12 @@ class Attempt:
         self._messages: list[Addressed] = []
         self._work: Query | Compute | None = None
 
-        self._sums_done = self._queries = self._term_bytes = 0
+        self.model_seconds = 0.0  # of this site's own calls
+        self._sums_done = self._bytes = 0
+        self._last_total = Subtotal(None, {}, 0, None)
         self._sums: dict[int, TreeSum[Subtotal]] = {}
         self._own: Subtotal | None = None  # set while a sum is under way
-        self._likely_last = self._holding = False
+        self._likely_last = self._holding = self._large = False
         self._ended: tuple[str, int] | None = None  # a neighbour that has finished, and after how many sums
 
         self._awaited: str | None = None  # set while a letter is waited for
@@ -75,8 +80,7 @@ class Attempt:
                 step = self._method.send(result)
         except StopIteration as stop:
             self.over, self.outcome = True, stop.value
-            if not self._likely_last:  # a neighbour that expects another sum must not wait for it
-                self._messages += [(name, Ended(self.id, self._sums_done)) for name in self.neighbours]
+            self._take_leave()
 
     def hear(self, peer: str, message: Term | Letter | Ended) -> None:
         if isinstance(message, Term):
@@ -102,10 +106,26 @@ class Attempt:
 
     def cost(self) -> Cost:
         links = len(self.tree.edges)
-        messages_a_sum = 2 * links * (self._rounds or 1)
         row_bytes = self._rows.nbytes * links if self._rows else 0
-        sums_done = self._sums_done
-        return Cost(sums_done, sums_done * messages_a_sum, self._term_bytes * messages_a_sum + row_bytes, self._queries)
+        _, _, queries, model_seconds = self._last_total
+        messages = self._sums_done * 2 * links * (self._rounds or 1)
+        return Cost(self._sums_done, messages, self._bytes + row_bytes, queries, model_seconds)
+
+    def _count_bytes(self, values: Array | None, notes: dict[str, Parcel]) -> None:
+        """In each round, a term crosses every link both ways, and a note one way."""
+        term = 0 if values is None else values.nbytes
+        each_link = 2 * term + sum(note.nbytes for note in notes.values())
+        self._bytes += each_link * len(self.tree.edges) * (self._rounds or 1)
+
+    def _take_leave(self) -> None:
+        if not self._likely_last:  # a neighbour that expects another sum must not wait for it
+            self._messages += [(name, Ended(self.id, self._sums_done)) for name in self.neighbours]
+        elif self.unhurried and self._large:  # the others have no use for the total, and the links have for the room
+            done = Abort(self.id, self.seat.name, Problem("retry", "the job is over"))
+            self._messages += [(name, done) for name in self.neighbours]
+            self.unhurried = []
+            if self._last_total.values is not None:
+                self._bytes -= self._last_total.values.nbytes * len(self.tree.edges)
 
     def _begin(self, step: Step) -> Any:
         """The step's result, if it is there at once."""
@@ -126,14 +146,15 @@ class Attempt:
     def _begin_sum(self, step: Sum) -> Any:
         self._at_step(self._sums_done + 1)
         size = 0 if step.values is None else step.values.nbytes
-        self._term_bytes += size
         self._likely_last = step.likely_last
         # In a single pass, nothing that the opener hears depends on what it sends.
-        may_hold = step.likely_last and self._rounds is None and self.seat.opens
-        self._holding = may_hold and size + self.start.ask.options.nbytes <= SMALL_JOB_BYTES
+        self._holding = step.likely_last and self._rounds is None and self.seat.opens
+        self._large = size > SMALL_BYTES or self.start.ask.options.nbytes > SMALL_BYTES
 
         notes: dict[str, Any] = {} if step.note is None else {self.seat.name: step.note}
-        self._own = Subtotal(step.values, notes, self.seat.queries)
+        timed = self._rows is not None and self.model_seconds and not self.booking.small
+        seconds = {self.seat.name: self.model_seconds} if timed else None
+        self._own = Subtotal(step.values, notes, self.seat.queries, seconds)
         return self._advance_sum()
 
     def _sum(self, step: int) -> TreeSum[Subtotal]:
@@ -154,7 +175,9 @@ class Attempt:
         if current.total is None:
             return NOT_YET
 
-        values, notes, self._queries = current.total
+        values, notes, _, _ = self._last_total = current.total
+        if self.seat.opens:
+            self._count_bytes(values, notes)
         del self._sums[step]
         self._own = None
         self._sums_done += 1

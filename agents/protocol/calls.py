@@ -1,74 +1,158 @@
-"""The calls that an agent has handed off its loop. A black box takes one at a time, under a time limit."""
+"""The calls that an agent hands off its loop. A black box takes one at a time, and small jobs go first."""
 
 import itertools
 import math
-from collections import deque
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from peerfuse.agents.protocol.effects import Call, Outbox
+from peerfuse.agents.protocol.effects import Call, Outbox, Returned
 from peerfuse.agents.protocol.messages import AttemptId
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.fusion.runtime.steps import Compute, Query
+
+OVERRAN = "the model ran past model_timeout"
+STILL_BUSY = "the model is still busy with a call that ran past model_timeout"
+LATE = "its vote was not ready in time; see `within`"
+OVERRUNS_WAITED_OUT = 2  # time-outs more. A bulk job waits so long for a model that one of its batches overloaded
+MAX_COMPUTING = 4  # for bulk jobs; small ones never wait
+QUICK_SECONDS = 0.01
+
+
+class Booking(NamedTuple):
+    """The terms on which one attempt's calls are made."""
+
+    model: int  # its number among those that the agent has loaded
+    small: bool
+    not_before: float  # when `rows_per_minute` has room for its rows
+    vote_by: float  # under `within`
+    wait_until: float  # for a model that has overrun
+
+
+class CallEnd(NamedTuple):
+    """The end of a call, as its attempt sees it."""
+
+    attempt: AttemptId
+    value: Any
+    error: Exception | None
+    model_seconds: float = 0.0  # infinite if it overran
+
+
+class _Order(NamedTuple):
+    attempt: AttemptId
+    function: Callable[[], Any]
+    booking: Booking
 
 
 @dataclass
 class _Line:
     """The queries for one model."""
 
-    waiting: deque[tuple[AttemptId, Query]] = field(default_factory=deque)
+    waiting: list[_Order] = field(default_factory=list)
     running: int | None = None  # its ticket
-    due: float = math.inf
-    overdue: bool = False
+    began: float = 0.0
+    was_quick: bool = True
 
 
 class Calls:
     """Each loaded model has a line of its own, so a call that is stuck in an old one holds up nothing of the new."""
 
-    def __init__(self, outbox: Outbox) -> None:
-        self._outbox, self._tickets = outbox, itertools.count()
-        self._owners: dict[int, AttemptId] = {}
-        self._lines: dict[int, _Line] = {}  # by the model's number, while they are in use
+    def __init__(self, outbox: Outbox, live: Container[AttemptId]) -> None:
+        """The calls of an attempt that is no longer `live` are never begun."""
+        self._outbox, self._live, self._tickets = outbox, live, itertools.count()
+        self.due = math.inf
+        self._owners: dict[int, _Order] = {}  # by ticket, while an attempt waits for the call
+        self._lines: dict[int, _Line] = {}
+        self._computing: set[int] = set()
+        self._to_compute: list[_Order] = []
 
-    @property
-    def due(self) -> float:
-        return min([line.due for line in self._lines.values()], default=math.inf)
-
-    def submit(self, attempt: AttemptId, step: Query | Compute, model: int) -> None:
-        if isinstance(step, Query):
-            self._lines.setdefault(model, _Line()).waiting.append((attempt, step))
+    def submit(self, attempt: AttemptId, step: Query | Compute, booking: Booking) -> None:
+        order = _Order(attempt, step.call, booking)
+        if isinstance(step, Compute):
+            self._to_compute.append(order)
+        elif booking.model in self._lines:
+            self._lines[booking.model].waiting.append(order)
         else:
-            self._hand_off(attempt, step)
+            self._lines = {model: line for model, line in self._lines.items() if line.running or line.waiting}
+            self._lines[booking.model] = _Line([order])
+        self.due = -math.inf
 
-    def returned(self, ticket: int) -> AttemptId | None:
-        """The attempt that waits for this call, if one still does."""
-        for model, line in list(self._lines.items()):
-            if line.running == ticket:
-                line.running, line.overdue, line.due = None, False, math.inf
-                if not line.waiting:
-                    del self._lines[model]
-        return self._owners.pop(ticket, None)
+    def returned(self, call: Returned, now: float) -> CallEnd | None:
+        """None if no attempt waits for it any longer."""
+        self.due, seconds = -math.inf, 0.0
+        self._computing.discard(call.ticket)
+        for line in self._lines.values():
+            if line.running == call.ticket:
+                seconds = now - line.began
+                line.running, line.was_quick = None, seconds < QUICK_SECONDS
+        order = self._owners.pop(call.ticket, None)
+        return order and CallEnd(order.attempt, call.value, call.error, seconds)
 
-    def tick(self, now: float, timeout: float, live: Container[AttemptId]) -> list[tuple[AttemptId, ModelFailure]]:
-        """Start the next queries, and return those that have failed."""
+    def tick(self, now: float, timeout: float) -> list[CallEnd]:
+        """Begin the calls whose turn has come, and return the queries that have failed."""
+        self.due = math.inf
+        if self._to_compute:
+            self._begin_computing()
         failed = []
         for line in self._lines.values():
-            if line.running is not None and now >= line.due:
-                line.overdue, line.due = True, math.inf
-                why = f"the model ran past model_timeout ({timeout:g} s)"
-                failed.append((self._owners.pop(line.running), ModelFailure(why)))
-
-            while line.waiting and (line.running is None or line.overdue or line.waiting[0][0] not in live):
-                attempt, step = line.waiting.popleft()
-                if line.overdue:  # a thread can't be stopped, and a second call into the same model may not be safe
-                    why = "the model is still busy with a call that ran past model_timeout"
-                    failed.append((attempt, ModelFailure(why)))
-                elif attempt in live:
-                    line.running, line.due = self._hand_off(attempt, step), now + timeout
+            if line.waiting:
+                failed += self._move_up(line, now, timeout)
+            if line.running in self._owners:
+                failed += self._watch(line, now, timeout)
         return failed
 
-    def _hand_off(self, attempt: AttemptId, step: Query | Compute) -> int:
-        ticket = next(self._tickets)
-        self._owners[ticket] = attempt
-        self._outbox.call(Call(ticket, step.call))
+    def _begin_computing(self) -> None:
+        orders, self._to_compute = self._to_compute, []
+        for order in orders:
+            if order.attempt not in self._live:
+                continue
+            if order.booking.small or len(self._computing) < MAX_COMPUTING:
+                self._computing.add(self._hand_off(order, quick=True))
+            else:
+                self._to_compute.append(order)
+
+    def _move_up(self, line: _Line, now: float, timeout: float) -> list[CallEnd]:
+        orders = [order for order in line.waiting if order.attempt in self._live]
+        line.waiting, failed = [], []
+        for order in sorted(orders, key=lambda order: not order.booking.small):
+            booking = order.booking
+            if line.running is None and booking.not_before <= now < booking.vote_by:
+                quick = line.was_quick and booking.vote_by == math.inf  # a vote that is late must not hold the loop
+                line.running, line.began = self._hand_off(order, quick), now
+                continue
+
+            give_up_at = math.inf if line.running is None else self._give_up_at(line, booking, timeout)
+            if now >= booking.vote_by:
+                failed.append(CallEnd(order.attempt, None, ModelFailure(LATE)))
+            elif now >= give_up_at:
+                failed.append(CallEnd(order.attempt, None, ModelFailure(STILL_BUSY)))
+            else:
+                line.waiting.append(order)
+                its_turn_at = booking.not_before if booking.not_before > now else math.inf
+                self.due = min(self.due, booking.vote_by, give_up_at, its_turn_at)
+        return failed
+
+    def _give_up_at(self, line: _Line, booking: Booking, timeout: float) -> float:
+        """A thread can't be stopped, and a second call into the same model may not be safe."""
+        overrun_at = line.began + timeout
+        if booking.small:
+            return overrun_at
+        return max(overrun_at, min(booking.wait_until, overrun_at + OVERRUNS_WAITED_OUT * timeout))
+
+    def _watch(self, line: _Line, now: float, timeout: float) -> list[CallEnd]:
+        assert line.running is not None
+        attempt, _, booking = self._owners[line.running]
+        overrun_at = line.began + timeout
+        if now < min(overrun_at, booking.vote_by):
+            self.due = min(self.due, overrun_at, booking.vote_by)
+            return []
+        del self._owners[line.running]
+        if now < overrun_at:
+            return [CallEnd(attempt, None, ModelFailure(LATE))]
+        return [CallEnd(attempt, None, ModelFailure(f"{OVERRAN} ({timeout:g} s)"), math.inf)]
+
+    def _hand_off(self, order: _Order, quick: bool) -> int:
+        ticket = 1 + next(self._tickets)
+        self._owners[ticket] = order
+        self._outbox.call(Call(ticket, order.function, quick))
         return ticket

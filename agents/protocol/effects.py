@@ -31,6 +31,7 @@ class Call(NamedTuple):
 
     ticket: int
     function: Callable[[], Any]
+    quick: bool = False  # or likely to be, so that the loop may as well wait a moment for it
 
     def run(self) -> Returned:
         """Never raises."""

@@ -1,4 +1,4 @@
-"""One link: whole messages, in order and once each, over frames that may be lost, repeated or reordered.
+"""One link: whole messages, once each, over frames that may be lost, repeated or reordered.
 
 The rules:
 
@@ -7,63 +7,90 @@ The rules:
 - A higher epoch from the peer means that it restarted or gave up, so we start again too. Nothing sent under
   old epochs is ever delivered.
 - A frame is sent again only when the peer reports a gap, never on a timer: TCP under a slow link loses nothing.
-- Large messages go in chunks, so a long transfer is not taken for silence.
+- Large messages go in chunks, as the window has room. A small one goes at once, between two chunks, unless an
+  earlier message on its topic is still waiting. So only the messages of one topic keep their order.
 """
 
 import hashlib
 import math
 import struct
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
 
+from peerfuse.agents.protocol.awareness import MOST_PATIENCE, Awareness
+from peerfuse.agents.protocol.backlog import Backlog
+from peerfuse.agents.protocol.heartbeat import Heartbeats
+from peerfuse.agents.protocol.window import LARGEST_CHUNK, RateMeter, Window
 from peerfuse.fusion.runtime.packing import MAX_MESSAGE
 
 PROTOCOL_VERSION = 2
-
 # Version, swarm, kind, the sender's epoch, the receiver's, a sequence number, and how many have been received.
 # The first three fields keep their places in every version, so that a mismatch can be named.
 HEADER = struct.Struct("<H8sBQQQQ")
-BEAT, PROBE, GAPS, CHUNK, LAST_CHUNK, MISMATCH = range(6)
-CHUNK_BYTES = 256 << 10
-MAX_FRAME = CHUNK_BYTES + HEADER.size
-WINDOW = 256  # frames held ahead of a gap
+BEAT, PROBE, GAPS, CHUNK, LAST_CHUNK, MISMATCH, WHOLE, ABANDON, ACK = range(9)
+NUMBERED = (WHOLE, CHUNK, LAST_CHUNK, ABANDON)
+SMALL_BYTES = 32 << 10
+MAX_FRAME = LARGEST_CHUNK + HEADER.size
+MAX_AHEAD = 256  # frames held ahead of a gap
+MAX_CHUNKS = 1 << 16  # to a message
 HELLO_EVERY = 0.5
 PROBE_AFTER, PROBE_AFTER_LOSS = 0.3, 0.1  # until a link has lost a frame, an acknowledgement is in no hurry
 BEATS_PER_TIMEOUT = 3
-Chunk = bytes | memoryview
+Body = bytes | memoryview
 
 
-def swarm_tag(name: str) -> bytes:
-    return hashlib.sha256(name.encode()).digest()[:8]
+class End(NamedTuple):
+    """What all the links of one agent or asker share."""
+
+    epochs: Iterator[int]
+    awareness: Awareness
 
 
 def is_hello(frame: bytes) -> bool:
     """Whether a frame may open a link that we don't have: it names no epoch of ours, or isn't of our version."""
-    return len(frame) >= HEADER.size and (frame[19:27] == bytes(8) or HEADER.unpack_from(frame)[0] != PROTOCOL_VERSION)
+    if len(frame) < HEADER.size:
+        return False
+    version, _, _, _, target, _, _ = HEADER.unpack_from(frame)
+    return bool(target == 0 or version != PROTOCOL_VERSION)
 
 
 class Link:
-    def __init__(self, tag: bytes, epochs: Iterator[int], timeout: float, emit: Callable[[bytes], None], now: float):
-        self._tag, self._epochs, self.timeout, self._emit = tag, epochs, timeout, emit
+    def __init__(self, end: End, swarm: str, timeout: float, emit: Callable[[bytes], None], now: float) -> None:
+        self._end, self.timeout, self._emit = end, timeout, emit
+        self._tag = hashlib.sha256(swarm.encode()).digest()[:8]
         self.mismatch = ""  # set when the peer turns out to be of another swarm or version
         self._probe_after = PROBE_AFTER
         self.reset(now)
 
     def reset(self, now: float) -> None:
         self.up, self.heard_at = False, now
-        self.epoch, self._theirs = next(self._epochs), 0
-        self._sent = self._received = self._size = 0
-        self._unacked: deque[tuple[int, Chunk]] = deque()
-        self._early: dict[int, tuple[int, Chunk]] = {}
-        self._chunks: list[Chunk] = []
+        self.epoch, self._theirs = next(self._end.epochs), 0
+        self.heartbeats, self.window = Heartbeats(), Window()
         self._beat_at, self._probe_at = now, math.inf
+
+        self._sent = 0
+        self._unacknowledged: deque[tuple[int, Body]] = deque()
+        self._backlog = Backlog()
+
+        self._received = 0
+        self._early: dict[int, tuple[int, Body]] = {}
+        self._chunks: list[Body] = []
+        self._chunk_bytes = 0
+        self._meter = RateMeter()
 
     @property
     def due(self) -> float:
-        return min(self._beat_at, self._probe_at, self.heard_at + self.timeout)
+        return min(self._beat_at, self._probe_at, self._give_up_at)
+
+    @property
+    def _give_up_at(self) -> float:
+        awareness = self._end.awareness
+        patience = min(max(awareness.patience, self.heartbeats.their_patience), MOST_PATIENCE * self.timeout)
+        return max(self.heard_at + self.timeout + patience, awareness.listening_until)
 
     def silent(self, now: float) -> bool:
-        return now >= self.heard_at + self.timeout
+        return now >= self._give_up_at
 
     def pause(self, now: float, seconds: float = HELLO_EVERY) -> None:
         """Wait before the next hello."""
@@ -74,88 +101,138 @@ class Link:
             self._probe_at = now + PROBE_AFTER_LOSS
             self._frame(PROBE, self._sent)
         if now >= self._beat_at:
-            self._plan_beat(now)
-            self._frame(BEAT, self._sent)
+            self._beat(now)
 
-    def send(self, message: bytes, now: float) -> None:
-        whole = message if len(message) <= CHUNK_BYTES else memoryview(message)
-        for start in range(0, len(message), CHUNK_BYTES):
-            kind = CHUNK if start + CHUNK_BYTES < len(message) else LAST_CHUNK
-            self._unacked.append((kind, chunk := whole[start : start + CHUNK_BYTES]))
-            self._frame(kind, self._sent, chunk)
-            self._sent += 1
-        self._probe_at = min(self._probe_at, now + self._probe_after)
+    def send(self, message: bytes, now: float, topic: Hashable = None) -> None:
+        if len(message) <= SMALL_BYTES and topic not in self._backlog:
+            self._send_numbered(WHOLE, message, now)
+        else:
+            self._backlog.add(message, topic)
+            self._fill_window(now)
+
+    def discard(self, topic: Hashable, now: float) -> None:
+        """Send no more of that topic's messages."""
+        if self._backlog.discard(topic):
+            self._send_numbered(ABANDON, b"", now)
 
     def receive(self, frame: bytes, now: float) -> list[bytes]:
         """The messages that this frame completes. The link was lost meanwhile if `epoch` has changed."""
         if len(frame) < HEADER.size:
             return []
-        version, tag, kind, source, target, number, acked = HEADER.unpack_from(frame)
+        version, tag, kind, source, target, number, acknowledged = HEADER.unpack_from(frame)
         if version != PROTOCOL_VERSION or tag != self._tag:
-            other_version = f"it speaks protocol version {version}, not {PROTOCOL_VERSION}"
-            self.mismatch = other_version if version != PROTOCOL_VERSION else "it has another swarm name"
-            if kind != MISMATCH:
-                self._frame(MISMATCH, 0)
+            self._note_mismatch(version, kind)
             return []
         if self.up and source != self._theirs:
             if source < self._theirs:
                 return []
             self.reset(now)
             self.pause(now)
+        if kind == BEAT:
+            self.heartbeats.hear(frame[HEADER.size :], now, loaded=bool(self.window.under_way or self._chunks))
         if target != self.epoch:
-            self._emit(HEADER.pack(version, tag, BEAT, self.epoch, source, self._sent, self._received))
+            header = HEADER.pack(version, tag, BEAT, self.epoch, source, self._sent, self._received)
+            self._emit(header + self.heartbeats.body(now, self._end.awareness.patience))
             return []
+
         self.heard_at = now
         if not self.up:
             self.up, self._theirs, self.mismatch = True, source, ""
-            self._plan_beat(now)
-            self._frame(BEAT, 0)
-        self._acknowledge(acked, now)
-        if kind in (CHUNK, LAST_CHUNK):
+            self._beat(now)
+        if kind == ACK:
+            self.window.hear(frame[HEADER.size :], self.heartbeats.round_trip)
+        self._take_acknowledgement(acknowledged, now)
+        if kind in NUMBERED:
             return self._take(kind, number, memoryview(frame)[HEADER.size :], now)
         if kind == PROBE:
-            gaps = [n for n in range(self._received, min(number, self._received + WINDOW)) if n not in self._early]
-            self._frame(GAPS, self._sent, bytes(n - self._received for n in gaps))
+            self._report_gaps(number)
         elif kind == GAPS:
-            first = self._sent - len(self._unacked)
-            for lost in sorted({acked + offset for offset in frame[HEADER.size : HEADER.size + WINDOW]}):
-                if first <= lost < self._sent:
-                    self._probe_after = PROBE_AFTER_LOSS
-                    self._frame(self._unacked[lost - first][0], lost, self._unacked[lost - first][1])
+            self._fill_gaps({acknowledged + offset for offset in frame[HEADER.size : HEADER.size + MAX_AHEAD]})
         return []
 
-    def _plan_beat(self, now: float) -> None:
-        every = self.timeout / BEATS_PER_TIMEOUT  # on a common grid, so that an idle agent wakes once for all links
-        self._beat_at = (now // every + 1) * every + 1e-6 if self.up else now + HELLO_EVERY
+    def _note_mismatch(self, version: int, kind: int) -> None:
+        if version == PROTOCOL_VERSION:
+            self.mismatch = "it has another swarm name"
+        else:
+            older = "it" if version < PROTOCOL_VERSION else "this side"
+            self.mismatch = (
+                f"it speaks protocol version {version}, not {PROTOCOL_VERSION}; {older} must upgrade peerfuse"
+            )
+        if kind != MISMATCH:
+            self._frame(MISMATCH, 0)
 
-    def _acknowledge(self, acked: int, now: float) -> None:
-        done = len(self._unacked) - (self._sent - acked)
-        if done > 0 and acked <= self._sent:
-            for _ in range(done):
-                self._unacked.popleft()
-            self._probe_at = now + self._probe_after if self._unacked else math.inf
+    def _beat(self, now: float) -> None:
+        every = self.timeout / BEATS_PER_TIMEOUT
+        on_grid = (now // every + 1) * every + 1e-6  # so that an idle agent wakes once for all its links
+        if not self.up:
+            self._beat_at = now + HELLO_EVERY
+        else:
+            self._beat_at = on_grid if self.heartbeats.is_measured else min(on_grid, now + HELLO_EVERY)
+        self._frame(BEAT, self._sent, self.heartbeats.body(now, self._end.awareness.patience))
 
-    def _take(self, kind: int, number: int, chunk: Chunk, now: float) -> list[bytes]:
-        if number == self._received and kind == LAST_CHUNK and not (self._early or self._chunks):
+    def _fill_window(self, now: float) -> None:
+        while self._backlog and self.window.is_open:
+            chunk, is_last = self._backlog.next_chunk(self.window.chunk_bytes)
+            self.window.under_way += len(chunk)
+            self._send_numbered(LAST_CHUNK if is_last else CHUNK, chunk, now)
+
+    def _send_numbered(self, kind: int, body: Body, now: float) -> None:
+        self._unacknowledged.append((kind, body))
+        self._frame(kind, self._sent, body)
+        self._sent += 1
+        self._probe_at = min(self._probe_at, now + self._probe_after)
+
+    def _take_acknowledgement(self, acknowledged: int, now: float) -> None:
+        newly = len(self._unacknowledged) - (self._sent - acknowledged)
+        if newly <= 0 or acknowledged > self._sent:
+            return
+        for _ in range(newly):
+            kind, body = self._unacknowledged.popleft()
+            if kind in (CHUNK, LAST_CHUNK):
+                self.window.under_way -= len(body)
+        self._probe_at = now + self._probe_after if self._unacknowledged else math.inf
+        if self._backlog:
+            self._fill_window(now)
+
+    def _report_gaps(self, sent: int) -> None:
+        offsets = range(min(sent - self._received, MAX_AHEAD))
+        self._frame(GAPS, self._sent, bytes(offset for offset in offsets if self._received + offset not in self._early))
+
+    def _fill_gaps(self, lost: set[int]) -> None:
+        first = self._sent - len(self._unacknowledged)
+        for number in sorted(lost):
+            if first <= number < self._sent:
+                self._probe_after = PROBE_AFTER_LOSS
+                kind, body = self._unacknowledged[number - first]
+                self._frame(kind, number, body)
+
+    def _take(self, kind: int, number: int, body: Body, now: float) -> list[bytes]:
+        if kind == WHOLE and number == self._received and not self._early:
             self._received += 1
-            return [bytes(chunk)]
-        if self._received <= number < self._received + WINDOW:
-            self._early[number] = kind, chunk
+            return [bytes(body)]
+        if self._received <= number < self._received + MAX_AHEAD:
+            self._early[number] = kind, body
+
+        rate = self._meter.measure(len(body), not self._chunks, now)
         messages = []
         while self._received in self._early:
-            kind, chunk = self._early.pop(self._received)
+            kind, body = self._early.pop(self._received)
             self._received += 1
-            self._chunks.append(chunk)
-            self._size += CHUNK_BYTES if kind == CHUNK else len(chunk)
-            if self._size > MAX_MESSAGE:
+            if kind == WHOLE:
+                messages.append(bytes(body))
+                continue
+            self._chunks.append(body)
+            self._chunk_bytes += len(body)
+            if self._chunk_bytes > MAX_MESSAGE or len(self._chunks) > MAX_CHUNKS:
                 self.reset(now)
                 return []
             if kind == LAST_CHUNK:
                 messages.append(b"".join(self._chunks))
-                self._chunks, self._size = [], 0
+            if kind != CHUNK:
+                self._chunks, self._chunk_bytes = [], 0
+        self._frame(ACK, self._sent, rate)  # the sender's window waits for it
         return messages
 
-    def _frame(self, kind: int, number: int, body: Chunk = b"") -> None:
-        self._emit(
-            HEADER.pack(PROTOCOL_VERSION, self._tag, kind, self.epoch, self._theirs, number, self._received) + body
-        )
+    def _frame(self, kind: int, number: int, body: Body = b"") -> None:
+        header = HEADER.pack(PROTOCOL_VERSION, self._tag, kind, self.epoch, self._theirs, number, self._received)
+        self._emit(header + body)

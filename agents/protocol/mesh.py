@@ -7,12 +7,13 @@ and closes those extra links again once they are not needed. So its sockets and 
 import logging
 import math
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable
 from functools import partial
 
 from peerfuse.agents.config.roster import Roster
-from peerfuse.agents.protocol.link import HELLO_EVERY, Link, is_hello, swarm_tag
+from peerfuse.agents.protocol.link import HELLO_EVERY, End, Link, is_hello
 from peerfuse.agents.protocol.messages import News, encode
+from peerfuse.topology.delays import to_tell
 from peerfuse.topology.membership import Membership, Record
 
 log = logging.getLogger("peerfuse")
@@ -27,16 +28,16 @@ class Mesh:
         self,
         name: str,
         roster: Roster,
-        epochs: Iterator[int],
+        end: End,
         draws: random.Random,
         emit: Callable[[str, bytes], None],
         hang_up: Callable[[str], None],
         now: float,
     ) -> None:
         self.name, self.roster = name, roster
-        self._epochs, self._draws, self._emit, self._hang_up = epochs, draws, emit, hang_up
+        self._end, self._draws, self._emit, self._hang_up = end, draws, emit, hang_up
         self.stamp = draws.getrandbits(63)
-        self.view = Membership(Record(name, next(epochs), self.stamp, (), {}))
+        self.view = Membership(Record(name, next(end.epochs), self.stamp, (), {}, {}))
         self.links: dict[str, Link] = {}
         self.broken: list[tuple[str, str]] = []  # links lost since the caller last emptied this, and why
         self.version = 0  # rises with every change of the view
@@ -63,9 +64,14 @@ class Mesh:
     def is_up(self, peer: str) -> bool:
         return peer in self.links and self.links[peer].up
 
-    def send(self, peer: str, message: bytes, now: float) -> None:
-        if self.is_up(peer):
-            self.links[peer].send(message, now)
+    def send(self, peer: str, message: bytes, now: float, topic: Hashable = None) -> None:
+        link = self.links.get(peer)
+        if link and link.up:
+            link.send(message, now, topic)
+
+    def discard(self, topic: Hashable, now: float) -> None:
+        for link in self.links.values():
+            link.discard(topic, now)
 
     def receive(self, peer: str, frame: bytes, now: float) -> list[bytes]:
         if peer not in self.links:
@@ -108,18 +114,14 @@ class Mesh:
             self._repair_at = self._calm_until = now + PROBE_LIFE
         for peer, link in list(self.links.items()):
             if link.silent(now):
-                was_up, known = link.up, peer in self._refused and not link.up
-                link.reset(now)
-                self._refused.discard(peer)
-                self._hang_up(peer)  # the next hello looks the name up again, and dials afresh
-                self._lost(peer, self._causes[peer] if known else self._silence(peer), was_up, now)
+                self._give_up(peer, link, now)
         for peer in [peer for peer, review_at in self._extra.items() if now >= review_at]:
-            if self.is_up(peer) and (
-                in_use(peer) or self.view.working_links(self.roster.standing).has_edge(self.name, peer)
-            ):
+            if self.is_up(peer) and (in_use(peer) or self._joins_the_swarm(peer)):
                 self._extra[peer] = now + PROBE_LIFE
             else:
                 self._close(peer, now)
+        if self._delays() != self.view.own.delays:
+            self._announce(now)
         if now >= self._gossip_at:
             self._gossip(now)
         if now >= self._repair_at:
@@ -162,6 +164,18 @@ class Mesh:
         for peer in self.links:
             self.send(peer, encode(News([], wants_all=True)), now)
 
+    def _give_up(self, peer: str, link: Link, now: float) -> None:
+        was_up = link.up
+        cause = self._causes[peer] if peer in self._refused and not was_up else self._silence(peer)
+        link.reset(now)
+        self._refused.discard(peer)
+        self._hang_up(peer)  # the next hello looks the name up again, and dials afresh
+        self._lost(peer, cause, was_up, now)
+
+    def _joins_the_swarm(self, peer: str) -> bool:
+        """Whether the link to it is needed to join what the standing links leave apart."""
+        return bool(self.view.working_links(self.roster.standing).has_edge(self.name, peer))
+
     def _silence(self, peer: str) -> str:
         if self.roster.agents[peer].address is None and not self.view.records.get(peer):
             return "it has no address, and has not dialled in"
@@ -175,10 +189,7 @@ class Mesh:
     def _open(self, peer: str, now: float) -> Link:
         if peer not in self.roster.standing[self.name]:
             self._extra[peer] = now + PROBE_LIFE
-        roster = self.roster
-        self.links[peer] = Link(
-            swarm_tag(roster.name), self._epochs, roster.peer_timeout, partial(self._emit, peer), now
-        )
+        self.links[peer] = Link(self._end, self.roster.name, self.roster.peer_timeout, partial(self._emit, peer), now)
         return self.links[peer]
 
     def _close(self, peer: str, now: float) -> None:
@@ -196,20 +207,25 @@ class Mesh:
         if peer in self._extra:
             self._close(peer, now)
         elif was_up or self._causes.get(peer) != cause:
-            log.log(
-                logging.WARNING if was_up else logging.INFO,
-                "%s %s: %s",
-                "lost" if was_up else "can't reach",
-                peer,
-                cause,
-            )
+            if was_up:
+                log.warning("lost %s: %s", peer, cause)
+            else:
+                log.info("can't reach %s: %s", peer, cause)
             self._causes[peer] = cause
             self._announce(now)
 
     def _announce(self, now: float) -> None:
         up = tuple(sorted(peer for peer, link in self.links.items() if link.up))
-        if self.view.announce(self.stamp, up, dict(self._causes)):
+        if self.view.announce(self.stamp, up, dict(self._causes), self._delays()):
             self._pass_on(self.name, self.name, now)
+
+    def _delays(self) -> dict[str, float]:
+        told, delays = self.view.own.delays, {}
+        for peer, link in self.links.items():
+            measured = link.up and link.heartbeats.is_measured
+            if measured and (delay := to_tell(link.heartbeats.round_trip, told.get(peer, 0.0))):
+                delays[peer] = delay
+        return delays
 
     def _pass_on(self, name: str, source: str, now: float) -> None:
         self.version += 1

@@ -21,9 +21,9 @@ NOBODY: Mapping[str, str] = {}
 
 
 class Problem(NamedTuple):
-    """`retry` and `stranger` end an attempt. The others end the job."""
+    """`retry` and `stranger` end an attempt. After `busy` the asker tries again. The others end the job."""
 
-    kind: Literal["retry", "stranger", "input", "quorum", "time", "failed"]
+    kind: Literal["retry", "stranger", "busy", "input", "quorum", "time", "failed"]
     message: str
     names: Mapping[str, str] = NOBODY  # the sites that are missing, or the one that is not listed
 
@@ -62,6 +62,14 @@ class Ask(NamedTuple):
     seconds: Annotated[float, Field(gt=0, le=MAX_SECONDS)]
     schedule: Schedule = "once"
     masked: bool = False
+    small: bool = False  # it goes ahead of bulk jobs, and may share an attempt
+    within: Annotated[float, Field(gt=0, le=MAX_SECONDS)] | None = None  # the time that models have for their votes
+
+
+class Cancel(NamedTuple):
+    """From an asker: it no longer waits for that job."""
+
+    job: int
 
 
 class Cost(NamedTuple):
@@ -69,8 +77,13 @@ class Cost(NamedTuple):
 
     sums: int = 0
     messages: int = 0  # of Eq. 11
-    bytes: int = 0  # of rows and terms, over all links
+    bytes: int = 0  # of rows, terms and notes, over all links
     queries: int = 0
+    model_seconds: dict[str, float] | None = None  # by site, in a bulk job; infinite for a model that overran
+
+    def share(self, of_rows: float) -> "Cost":
+        """For one of the jobs that shared the attempt."""
+        return Cost(self.sums, self.messages, round(self.bytes * of_rows), round(self.queries * of_rows))
 
 
 class Report(NamedTuple):
@@ -80,8 +93,9 @@ class Report(NamedTuple):
     edges: tuple[tuple[str, str], ...]
     missing: dict[str, str]  # the sites that were not members, and why
     lineup_id: str
-    dropped: int = 0  # attempts
-    cost: Cost = Cost()
+    reach: dict[str, float]  # over wide-area links: the seconds that a sum takes if opened at each member
+    dropped: int  # attempts
+    cost: Cost
 
     @property
     def members(self) -> list[str]:
@@ -127,6 +141,7 @@ class Term(NamedTuple):
     values: Array | None
     notes: dict[str, Parcel]
     queries: int
+    model_seconds: dict[str, float] | None
 
 
 class Letter(NamedTuple):
@@ -151,9 +166,9 @@ class Ended(NamedTuple):
     sums: int
 
 
-Message = Ask | Answer | News | Start | Term | Letter | Abort | Ended
-Addressed = tuple[str, Message]  # with the neighbour that it goes to
-KINDS: tuple[type[Message], ...] = (Ask, Answer, News, Start, Term, Letter, Abort, Ended)
+Message = Ask | Answer | News | Start | Term | Letter | Abort | Ended | Cancel
+Addressed = tuple[str, Term | Letter | Abort | Ended]  # with the neighbour that it goes to
+KINDS: tuple[type[Message], ...] = (Ask, Answer, News, Start, Term, Letter, Abort, Ended, Cancel)
 _CHECKS = [TypeAdapter(kind, config=ConfigDict(arbitrary_types_allowed=True)).validator for kind in KINDS]
 
 
@@ -177,11 +192,12 @@ def decode(data: bytes) -> Message:
 def _quickly(kind: type[Message], fields: list[Any]) -> Message | None:
     """The two messages that every agent reads in every job. This accepts nothing that the full check would not."""
     match fields:
-        case [[str(), int(), int()] as attempt, int(), int(), np.ndarray() | None, dict() as notes, int()]:
+        case [[str(), int(), int()] as attempt, int(), int(), np.ndarray() | None, dict() as notes, int(), None]:
             if kind is Term and not notes:
                 return Term(tuple(attempt), *fields[1:])
         case [[str(), int(), int()] as attempt, bytes(), bytes(), str(), int(), list() as ask] if kind is Start:
             match ask:
-                case [int(), str(), np.ndarray(), float() as seconds, "once", bool()] if 0 < seconds <= MAX_SECONDS:
-                    return Start(tuple(attempt), *fields[1:5], Ask(*ask))  # type: ignore[call-arg]
+                case [int(), str(), np.ndarray(), float() as seconds, "once", bool(), bool(), None]:
+                    if 0 < seconds <= MAX_SECONDS:
+                        return Start(tuple(attempt), *fields[1:5], Ask(*ask))  # type: ignore[call-arg]
     return None

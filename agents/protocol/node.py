@@ -21,10 +21,12 @@ from peerfuse.agents.config.roster import Roster
 from peerfuse.agents.protocol.admission import Admission
 from peerfuse.agents.protocol.asker_links import AskerLinks, is_asker, name_of
 from peerfuse.agents.protocol.attempt import Attempt
-from peerfuse.agents.protocol.calls import Calls
+from peerfuse.agents.protocol.awareness import Awareness
+from peerfuse.agents.protocol.calls import Booking, CallEnd, Calls
 from peerfuse.agents.protocol.effects import Effects, Outbox, Returned
 from peerfuse.agents.protocol.fault_player import FaultPlayer
 from peerfuse.agents.protocol.held import Held
+from peerfuse.agents.protocol.link import End
 from peerfuse.agents.protocol.mesh import Mesh
 from peerfuse.agents.protocol.messages import (
     Abort,
@@ -32,6 +34,7 @@ from peerfuse.agents.protocol.messages import (
     Answer,
     Ask,
     AttemptId,
+    Cancel,
     Ended,
     Letter,
     News,
@@ -73,16 +76,17 @@ class Node:
         self._reloads = 0
         self._complained_at = -math.inf
 
-        epochs = itertools.count(epoch)
+        self._awareness = Awareness()
+        end = End(itertools.count(epoch), self._awareness)
         self._outbox = Outbox()
         self.player = FaultPlayer(site, self._outbox, draws)
-        self.mesh = Mesh(self.name, roster, epochs, draws, self._send_frame, self._outbox.hang_up, now)
-        self._askers = AskerLinks(epochs, self._outbox)
+        self.mesh = Mesh(self.name, roster, end, draws, self._send_frame, self._outbox.hang_up, now)
+        self._askers = AskerLinks(end, self._outbox)
 
         self.attempts: dict[AttemptId, Attempt] = {}
         self._admission = Admission(self.name, roster, secret_key, lambda: self.mesh.restamp(self._now))
-        self._opener = Opener(self.mesh, self._answer)
-        self._calls = Calls(self._outbox)
+        self._opener = Opener(self.mesh, self._answer, self._join, self._drop)
+        self._calls = Calls(self._outbox, self.attempts)
         self._held = Held()
 
     @property
@@ -118,8 +122,8 @@ class Node:
 
     def returned(self, call: Returned, now: float) -> None:
         self._now = now
-        if owner := self._calls.returned(call.ticket):
-            self._resume(owner, call.value, call.error)
+        if end := self._calls.returned(call, now):
+            self._resume(end)
 
     def adopt(self, site: LoadedSite, roster: Roster, now: float) -> None:
         """Take a reloaded model and roster. Attempts under way finish with the old model."""
@@ -135,24 +139,23 @@ class Node:
         self._now = now
         if timers:
             self._check_timers(now)
-        while self._opener.requests and now >= self._opener.due:
-            starts, drops = self._opener.tick(now)
-            for attempt_id in drops:
-                self._drop(attempt_id, "it ran out of time")
-            for start in starts:
-                self._join(start, None, None)
-        while failed := self._calls.tick(now, self.roster.model_timeout, self.attempts):
-            for attempt_id, failure in failed:
-                self._resume(attempt_id, None, failure)
+        while now >= min(self._opener.due, self._calls.due):
+            if now >= self._opener.due:
+                self._opener.tick(now)
+            for failed in self._calls.tick(now, self.roster.model_timeout):
+                self._resume(failed)
         if timers:
             self._send(self._held.release(now))
             self.player.tick(now)
         return self._outbox.take()
 
     def _check_timers(self, now: float) -> None:
-        if now >= self.mesh.due:
+        mesh_due = self.mesh.due
+        self._awareness.woke(now, min(mesh_due, self._askers.due), self.roster.peer_timeout)
+        if now >= mesh_due:
             self.mesh.tick(now, lambda peer: any(peer in attempt.neighbours for attempt in self.attempts.values()))
             self._drop_broken()
+            self._opener.survey_ahead(now)
         for peer in self._askers.tick(now):
             self._forget_asker(peer)
         for attempt in list(self.attempts.values()):
@@ -161,7 +164,7 @@ class Node:
 
     def _handle(self, peer: str, data: bytes) -> None:
         message = decode(data)
-        if isinstance(message, Ask) != is_asker(peer):
+        if isinstance(message, (Ask, Cancel)) != is_asker(peer):
             raise WireError(f"{'an asker' if is_asker(peer) else 'an agent'} may not send {type(message).__name__}")
 
         if isinstance(message, (Term, Letter, Ended, Abort)):
@@ -178,6 +181,9 @@ class Node:
             self.mesh.hear(peer, message, self._now)
         elif isinstance(message, Ask):
             self._take_question(peer, message)
+        elif isinstance(message, Cancel):
+            self._opener.cancel(peer, message.job)
+            self._askers.discard(peer, message.job, self._now)
 
     def _take_question(self, asker: str, ask: Ask) -> None:
         if ask.kind not in (STATUS.name, FAULT.name):
@@ -201,14 +207,13 @@ class Node:
             data = encode(answer)
         except InputError as too_large:
             data = encode(Answer(answer.job, problem=Problem.of(too_large, self.name)))
-        self._askers.send(asker, data, self._now)
+        self._askers.send(asker, data, answer.job, self._now)
 
     def _forget_asker(self, peer: str) -> None:
         self._askers.close(peer)
-        for attempt_id in self._opener.forget(peer):
-            self._drop(attempt_id, "the asker has gone")
+        self._opener.cancel(peer)
 
-    def _join(self, start: Start, parent: str | None, data: bytes | None) -> None:
+    def _join(self, start: Start, parent: str | None = None, data: bytes | None = None) -> None:
         """`parent` passed the attempt on as `data`. Both are None for the opener."""
         plan = read_plan(start.plan)
         around = plan.tree.neighbours.get(self.name)
@@ -231,7 +236,7 @@ class Node:
         assert data is not None
         for name in around:
             if name != parent:
-                self.mesh.send(name, data, self._now)
+                self.mesh.send(name, data, self._now, start.attempt)
         self.attempts[start.attempt] = attempt
         self._guarded(attempt, attempt.resume)
 
@@ -249,15 +254,18 @@ class Node:
         # A fault that waits for a step of the next job lets the survey before it pass.
         at_step = _ignore if start.ask.kind == SURVEY.name else self.player.reached
         at_step(0)
-        part = self._admission.take_part(start, plan, self.player.site, self._now)
-        deadline = self._now + start.ask.seconds + DEADLINE_GRACE
-        return Attempt(start, plan.tree, part, deadline, self._reloads, at_step)
+        now, ask = self._now, start.ask
+        part, not_before = self._admission.take_part(start, plan, self.player.site, now)
+        vote_by = now + ask.within if ask.within else math.inf
+        booking = Booking(self._reloads, ask.small, not_before, vote_by, wait_until=now + ask.seconds / 2)
+        return Attempt(start, plan.tree, part, now + ask.seconds + DEADLINE_GRACE, booking, at_step)
 
-    def _resume(self, attempt_id: AttemptId, value: Any, error: Exception | None) -> None:
-        if attempt := self.attempts.get(attempt_id):
-            if isinstance(error, ModelFailure):
-                log.warning("no vote: %s", error)
-            self._guarded(attempt, attempt.resume, value, error)
+    def _resume(self, end: CallEnd) -> None:
+        if attempt := self.attempts.get(end.attempt):
+            if isinstance(end.error, ModelFailure):
+                log.warning("no vote: %s", end.error)
+            attempt.model_seconds += end.model_seconds
+            self._guarded(attempt, attempt.resume, end.value, end.error)
 
     def _guarded(self, attempt: Attempt, action: Callable[..., None], *args: Any) -> None:
         """Move the attempt on, and do what it then needs."""
@@ -269,7 +277,7 @@ class Node:
             if attempt.over:
                 self._finish(attempt)
             elif work := attempt.take_work():
-                self._calls.submit(attempt.id, work, attempt.model)
+                self._calls.submit(attempt.id, work, attempt.booking)
         except BaseException as error:
             log.debug("the job failed", exc_info=not isinstance(error, PeerfuseError))
             self._abort(Abort(attempt.id, self.name, Problem.of(error, self.name)), tell=attempt.neighbours)
@@ -278,11 +286,11 @@ class Node:
         del self.attempts[attempt.id]
         if attempt.seat.opens:
             self._held.add(attempt.unhurried, self._now)
-            self._opener.finished(attempt, self._now)
+            self._opener.finished(attempt)
 
     def _send(self, messages: list[Addressed]) -> None:
         for peer, message in messages:
-            self.mesh.send(peer, encode(message), self._now)
+            self.mesh.send(peer, encode(message), self._now, message.attempt)
 
     def _send_frame(self, peer: str, frame: bytes) -> None:
         self.player.send(peer, frame, self._now)
@@ -300,6 +308,7 @@ class Node:
 
     def _abort(self, abort: Abort, tell: Iterable[str]) -> None:
         self.attempts.pop(abort.attempt, None)
+        self.mesh.discard(abort.attempt, self._now)  # or its bytes would go ahead of the next attempt's
         self._send([(name, abort) for name in tell])
         opener, _, _ = abort.attempt
         if opener == self.name:

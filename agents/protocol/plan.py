@@ -11,7 +11,10 @@ from peerfuse.agents.protocol.mesh import Mesh
 from peerfuse.agents.protocol.messages import Abort
 from peerfuse.agents.protocol.questions import View
 from peerfuse.fusion.runtime.packing import WireError, pack, unpack
+from peerfuse.topology.delays import has_delays, round_trips
 from peerfuse.topology.tree import Tree, spanning_tree
+
+MAX_COMPARED = 32  # members, whose reach an asker is told
 
 
 class Member(NamedTuple):
@@ -44,6 +47,7 @@ class Planned(NamedTuple):
     packed: bytes
     lineup_id: str  # changes when anyone joins, leaves, restarts or reloads
     missing: dict[str, str]
+    reach: dict[str, float]  # see Report
 
 
 class Objection(NamedTuple):
@@ -89,7 +93,7 @@ class Planner:
             self._planned = None
 
     def view(self, now: float) -> View:
-        plan, _, _, missing = self.plan(now)
+        plan, _, _, missing, _ = self.plan(now)
         links_down = [
             (name, other, why)
             for name in plan.members
@@ -101,9 +105,12 @@ class Planner:
 
     def _make_plan(self) -> Planned:
         view, roster = self._mesh.view, self._mesh.roster
-        tree = spanning_tree(view.working_links(roster.standing, self._left_out))
+        links = view.working_links(roster.standing, self._left_out)
+        tree = spanning_tree(links, view.name)
         members = {name: Member(roster.agents[name].key, view.records[name].stamp) for name in tree.members}
         missing = view.why_missing(roster.agents, members)
         missing |= {name: objection.why for name, objection in self._left_out.items() if name in missing}
         plan = Plan(tree, members)
-        return Planned(plan, pack(plan), hashlib.sha256(pack(members)).hexdigest()[:16], missing)
+        central = [view.name, tree.root, *tree.parents][:MAX_COMPARED] if has_delays(links) else []
+        seconds = {name: float(max(round_trips(links, name))) for name in central}
+        return Planned(plan, pack(plan), hashlib.sha256(pack(members)).hexdigest()[:16], missing, seconds)

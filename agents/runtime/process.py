@@ -25,6 +25,7 @@ from peerfuse.errors import InputError, one_line
 log = logging.getLogger("peerfuse")
 HEALTH_EVERY = 2.0
 BUSY_TICK = 0.02
+READ_EVERY = 0.005
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
@@ -40,7 +41,8 @@ class Agent:
 
     def __init__(self, load: Callable[[], Setup], allow_faults: bool = False, faults: Faults = HEALTHY) -> None:
         self._load, self._setup, self._loop_lock = load, load(), LoopLock(self._loop)
-        setup, self._stopping, self._reloads = self._setup, False, 0
+        setup, self._stopping = self._setup, False
+        self._reloads_due = 0  # the one under way, and one more for all the signals that have come since it began
         draws = random.Random(os.urandom(32))
         self._node = Node(
             setup.site, setup.roster, setup.keys.secret, draws, time.time_ns(), time.monotonic(), allow_faults
@@ -66,14 +68,18 @@ class Agent:
         self._loop_lock.supervise()
 
     def call(self, call: Call) -> None:
-        self._calls.append(call)
+        if call.quick:
+            self._calls.append(call)
+        else:
+            self._in_thread(call, self._report)
 
     def signal(self, which: Signal, /) -> None:
         """At this thread, which would otherwise run on for a moment, and send what is waiting."""
         signal.raise_signal(signal.SIGKILL if which == "kill" else signal.SIGSTOP)
 
     def _loop(self) -> None:
-        node, sockets, timers_at = self._node, self._sockets, 0.0
+        node, sockets = self._node, self._sockets
+        timers_at = read_at = 0.0
         while not self._stopping:
             # Finding the next timer costs as much as a message does. While there is traffic, look only now and then.
             now = time.monotonic()
@@ -87,14 +93,16 @@ class Agent:
 
             if not self._calls:
                 sockets.wait(timers_at)
+                read_at = time.monotonic()
                 continue
             returned, still_ours = self._loop_lock.step_aside(self._calls.popleft())
             if not still_ours:
                 sockets.post(partial(self._report, returned))
                 return
             self._report(returned)
-            if time.monotonic() - now > BUSY_TICK:  # read what has come meanwhile, before anyone is judged silent
+            if time.monotonic() - read_at > READ_EVERY:  # however many calls follow each other
                 sockets.wait(0)
+                read_at = time.monotonic()
 
         log.info("stopping")
         sockets.close()
@@ -111,14 +119,21 @@ class Agent:
     def _report(self, returned: Returned) -> None:
         self._node.returned(returned, time.monotonic())
 
-    def _reload(self) -> None:
-        self._reloads += 1
-        loading = Call(self._reloads, self._load)
-        threading.Thread(target=lambda: self._sockets.post(partial(self._adopt, *loading.run())), daemon=True).start()
+    def _in_thread(self, call: Call, then: Callable[[Returned], None]) -> None:
+        threading.Thread(target=lambda: self._sockets.post(partial(then, call.run())), daemon=True).start()
 
-    def _adopt(self, reload: int, setup: Setup, error: Exception | None) -> None:
-        if reload != self._reloads:
-            return
+    def _reload(self) -> None:
+        self._reloads_due = min(self._reloads_due + 1, 2)
+        if self._reloads_due == 1:
+            self._in_thread(Call(0, self._load), self._reloaded)
+
+    def _reloaded(self, returned: Returned) -> None:
+        self._adopt(returned.value, returned.error)
+        self._reloads_due -= 1
+        if self._reloads_due:
+            self._in_thread(Call(0, self._load), self._reloaded)
+
+    def _adopt(self, setup: Setup, error: Exception | None) -> None:
         if error is None and (setup.keys, setup.listen) != (self._setup.keys, self._setup.listen):
             error = InputError("a new secret_key or listening address needs a restart")
         if error is not None:

@@ -26,7 +26,7 @@ from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.config.roster import Roster
 from peerfuse.agents.config.settings import split_address
 from peerfuse.agents.protocol.link import MAX_FRAME
-from peerfuse.errors import InputError
+from peerfuse.errors import InputError, PeerfuseError
 
 Socket = zmq.Socket[bytes]
 FAILURES: dict[int, str] = {
@@ -36,6 +36,8 @@ FAILURES: dict[int, str] = {
     zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL: "the handshake failed: most likely a wrong key is listed for it",
     zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL: "the handshake failed: a wrong key is listed for it, or it is not an agent",
 }
+NO_DESCRIPTORS = "this process has too many open files; close some, or raise `ulimit -n`"
+SPARE_DESCRIPTORS = 16
 BURST = 64  # frames read from one socket before the others get a turn
 # pyzmq's enums, and the Python wrappers round its methods, are too slow for the hot path.
 EVENTS, POLLIN, NOBLOCK, MORE = zmq.EVENTS, int(zmq.POLLIN), int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
@@ -57,6 +59,8 @@ class Dialled:
 
 class Sockets:
     def __init__(self, keys: KeyPair, roster: Roster, machine: Machine, listen: str | None = None) -> None:
+        if not _descriptors_to_spare():
+            raise PeerfuseError(NO_DESCRIPTORS)
         self._keys, self._machine = keys, machine
         self.adopt(roster)
         self._context: zmq.Context[Socket] = zmq.Context()
@@ -239,17 +243,20 @@ class Sockets:
                 found = None
             self.post(partial(self._dial, peer, found, port, host))
 
-        if _is_number(host):
-            self._dial(peer, host, port, host)
+        if _is_number(host):  # posted, so that the machine hears of a failure before it is next due
+            self.post(partial(self._dial, peer, host, port, host))
         elif not under_way:
             threading.Thread(target=look, daemon=True).start()
 
     def _dial(self, peer: str, ip: str | None, port: int, host: str) -> None:
         frame = self._looking_up.pop(peer, None)
-        if frame is None or peer not in self._roster.agents or peer in self._routes:
+        if frame is None or peer not in self._roster.agents or peer in self._routes or peer in self._dialled:
             return
         if ip is None:
             self._machine.closed(peer, f"name lookup failed for {host}", time.monotonic())
+            return
+        if not _descriptors_to_spare():
+            self._machine.closed(peer, NO_DESCRIPTORS, time.monotonic())
             return
         dealer = self._secured(zmq.DEALER, partial(self._read_dealer, peer), ip)
         dealer.curve_serverkey, dealer.reconnect_ivl = self._roster.agents[peer].key.encode(), 60_000
@@ -274,6 +281,17 @@ def resolve(host: str) -> str:
     """IPv4 first, because that is where an agent listens unless it is told otherwise."""
     found: list[Any] = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     return str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
+
+
+def _descriptors_to_spare() -> bool:
+    """libzmq aborts the whole process if it can't get one."""
+    try:
+        with contextlib.ExitStack() as opened:
+            for _ in range(SPARE_DESCRIPTORS):
+                opened.enter_context(socket.socket())
+    except OSError:
+        return False
+    return True
 
 
 def _is_number(host: str) -> bool:

@@ -27,6 +27,7 @@ Event = Callable[[], None]
 @dataclass
 class Submitted:
     asker: str
+    number: int
     answer: Answer | None = None
 
 
@@ -40,12 +41,13 @@ class Simulator:
         self.askers: dict[str, Asker] = {}
         self.frozen: dict[str, list[Event]] = {}  # with the events that wait for the thaw
         self.model_seconds: dict[str, float] = {}  # added to each call of that site
+        self.delays: dict[frozenset[str], float] = {}  # added each way between two parties
         self.after_step: Callable[[], None] = lambda: None
         self.on_frame: Callable[[str, str, bytes], None] = lambda *_: None
         self.steps = 0
         self._events: list[tuple[float, int, Event]] = []
         self._order, self._jobs = itertools.count(), itertools.count(1)
-        self._submitted: dict[str, Submitted] = {}
+        self._submitted: dict[int, Submitted] = {}
         self._wake_at: dict[str, float] = {}
         self._arrives_at: dict[tuple[str, str], float] = {}
         self._dialled: dict[tuple[str, str], None] = {}  # the connections, by who opened them and to whom
@@ -94,11 +96,18 @@ class Simulator:
         self, asker: str, question: Question[Any, Any], options: Frozen, via: str | None = None, **how: Any
     ) -> Submitted:
         """`how` holds further fields of the Ask."""
-        machine = self.askers.setdefault(f"{asker}#0", Asker(self.roster, 1))
-        machine.ask(Ask(next(self._jobs), question.name, parcel(options), self.roster.deadline, **how), self.now, via)
-        submitted = self._submitted[f"{asker}#0"] = Submitted(asker)
-        self.settle(f"{asker}#0")
+        peer, number = f"{asker}#0", next(self._jobs)
+        if peer not in self.askers:
+            self.askers[peer] = Asker(self.roster, 1)
+        self.askers[peer].ask(Ask(number, question.name, parcel(options), self.roster.deadline, **how), self.now, via)
+        submitted = self._submitted[number] = Submitted(asker, number)
+        self.settle(peer)
         return submitted
+
+    def cancel(self, submitted: Submitted) -> None:
+        peer = f"{submitted.asker}#0"
+        self.askers[peer].cancel(submitted.number, self.now)
+        self.settle(peer)
 
     def ask(self, question: Question[Any, Any], options: Frozen, via: str | None = None, **how: Any) -> Answer:
         submitted = self.submit("asker", question, options, via, **how)
@@ -114,7 +123,8 @@ class Simulator:
         process = _Process(self, name, machine)
         machine.tick(self.now).carry_out(process, process)
         if isinstance(machine, Asker):
-            self._submitted[name].answer = machine.answer
+            for answer in machine.take_answers():
+                self._submitted.pop(answer.job).answer = answer
         due = machine.due
         if machine is self._machine(name) and due < self._wake_at.get(name, math.inf):
             self._wake_at[name] = due
@@ -151,7 +161,10 @@ class Simulator:
         self.at(self.now + took, partial(self._happen, name, node, lambda node: node.returned(call.run(), self.now)))
 
     def _travel(self, source: str, target: str, event: Callable[[Any], None]) -> None:
-        when = max(self.now + 0.0002 + 0.002 * self.draws.random(), self._arrives_at.get((source, target), 0))
+        delay = 0.0002 + 0.002 * self.draws.random()
+        if self.delays:
+            delay += self.delays.get(frozenset((source, target)), 0)
+        when = max(self.now + delay, self._arrives_at.get((source, target), 0))
         self._arrives_at[source, target] = when
         self.at(when, partial(self._happen, target, self._machine(target), event))
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from peerfuse.client.batches import SMALLEST_BATCH
 from peerfuse.client.predicting import fuse
 from peerfuse.client.result import Result
 from peerfuse.client.session import Asked
@@ -23,6 +22,7 @@ from peerfuse.launcher.local.swarm import LocalSwarm
 from peerfuse.tables.reading import Table
 
 BATCHES = 3  # asked in turn, so that an answer to an earlier job can't pass for the right one
+BATCH_ROWS = 16
 HANG_GRACE = 3.0
 
 
@@ -51,9 +51,9 @@ class Chaos:
         self._swarm, self._tell, self._draws = swarm, tell, random.Random(seed)
         asked = Asked.of(table)
         rows = asked.rows
-        starts = range(0, min(len(rows), BATCHES * SMALLEST_BATCH), SMALLEST_BATCH)
+        starts = range(0, min(len(rows), BATCHES * BATCH_ROWS), BATCH_ROWS)
         self._batches = [
-            swarm.session.select(asked._replace(rows=rows.take(slice(at, at + SMALLEST_BATCH)))) for at in starts
+            swarm.session.select(asked._replace(rows=rows.take(slice(at, at + BATCH_ROWS)))) for at in starts
         ]
         self._rule = rule or swarm.session.roster.rule
         self._reference: FromModels | FromBallots

@@ -43,6 +43,9 @@ def predict(
     threshold: Threshold = None,
     positive: Positive = None,
     keep: Annotated[list[str] | None, typer.Option(metavar="COL", help="Copy this column to the output.")] = None,
+    within: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Leave out the sites that have not voted by then.")
+    ] = None,
     via: Via = None,
     solver: Annotated[str, typer.Option(help="auto, or cigar for the paper's gradient ascent.")] = "auto",
     schedule: Annotated[str | None, typer.Option(help="once, or rounds as in the paper.")] = None,
@@ -71,7 +74,9 @@ def predict(
     if is_model(source):
         from peerfuse.client.estimator import load  # scikit-learn is slow to import
 
-        refuse_for_model(rule=rule, calibration=calibration, via=via, schedule=schedule, solver=solver != "auto")
+        refuse_for_model(
+            rule=rule, within=within, calibration=calibration, via=via, schedule=schedule, solver=solver != "auto"
+        )
         model = load(source)
 
         def answer(part: "Table") -> "pd.DataFrame":
@@ -93,6 +98,7 @@ def predict(
                     calibration=calibration,
                     threshold=threshold,
                     positive=positive,
+                    within=within,
                     via=via,
                     solver=solver,
                     schedule=schedule,

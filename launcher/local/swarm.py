@@ -67,6 +67,10 @@ class LocalSwarm(Swarm):
                 )
             on_failure.pop_all()
 
+    def __reduce__(self) -> tuple[type[Swarm], tuple[Session]]:
+        """A copy can ask these agents, from this machine, but they are not its own to stop."""
+        return Swarm, (self.session,)
+
     @property
     def pids(self) -> dict[str, int]:
         """The process id of each agent's latest run."""

@@ -24,6 +24,7 @@ from peerfuse.agents.config.settings import SwarmFile, read_settings
 from peerfuse.agents.protocol import messages
 from peerfuse.agents.protocol.questions import STATUS
 from peerfuse.client.connection import Connection, Route
+from peerfuse.client.waiting import wait
 from peerfuse.fusion.runtime.job import NoOptions
 from peerfuse.topology.membership import Record
 
@@ -118,7 +119,7 @@ def test_status_names_each_cause(three, monkeypatch):
     def cause(roster, keys):
         connection = Connection(roster, keys)
         with pytest.raises(peerfuse.NoQuorum) as caught:
-            connection.ask_agent(STATUS, NoOptions(), Route("north", only=True))
+            wait(connection.asking_agent(STATUS, NoOptions(), Route("north", only=True)))
         connection.close()
         return caught.value.missing["north"]
 
@@ -149,16 +150,18 @@ def test_a_client_with_no_key_gets_nothing(three):
 def test_agent_messages_and_garbage_from_an_asker_change_nothing(three):
     agent, draws = psutil.Process(three.running["north"].pid), random.Random(0)
     connection = Connection(three.roster(), three.keys())
-    forged = messages.encode(messages.News([Record("south", 2**62, 1, (), {})]))
+    forged = messages.encode(messages.News([Record("south", 2**62, 1, (), {}, {})]))
+
+    def send_garbage(line):
+        for _ in range(250):
+            line.asker._links["north"].send(draws.choice([forged, forged[:-9], draws.randbytes(60)]), time.monotonic())
+            line.asker._outbox.send("north", draws.randbytes(draws.choice([5, 200])))
 
     def flood(count):
         for _ in range(count // 500):
-            connection.ask_agent(STATUS, NoOptions(), Route("north", only=True))
-            asker, sockets = connection._idle[-1]
-            for _ in range(250):
-                asker._links["north"].send(draws.choice([forged, forged[:-9], draws.randbytes(60)]), time.monotonic())
-                asker._outbox.send("north", draws.randbytes(draws.choice([5, 200])))
-            asker.tick(time.monotonic()).carry_out(sockets)
+            wait(connection.asking_agent(STATUS, NoOptions(), Route("north", only=True)))
+            line = connection._line()
+            line._sockets.post(lambda line=line: send_garbage(line))
         return agent.memory_info().rss
 
     warm = flood(10_000)

@@ -8,7 +8,7 @@ import pytest
 
 from peerfuse.agents.protocol import held
 from peerfuse.agents.protocol.faults import Faults
-from peerfuse.agents.protocol.link import HEADER, LAST_CHUNK
+from peerfuse.agents.protocol.link import HEADER, WHOLE
 from peerfuse.agents.protocol.messages import Problem, Start, Term, decode, encode
 from peerfuse.agents.protocol.node import Node
 from peerfuse.agents.protocol.opener import Opener
@@ -48,7 +48,7 @@ def overhear(sim, kind):
     heard = []
 
     def listen(sender, to, frame):
-        if HEADER.unpack_from(frame)[2] == LAST_CHUNK and isinstance(message := decode(frame[HEADER.size :]), kind):
+        if HEADER.unpack_from(frame)[2] == WHOLE and isinstance(message := decode(frame[HEADER.size :]), kind):
             heard.append((sender, to, message))
 
     sim.on_frame = listen

@@ -12,6 +12,7 @@ from hypothesis.extra import numpy as arrays
 from test_simulation import overhear, started, voters
 
 from peerfuse.agents.protocol import link, messages
+from peerfuse.agents.protocol.awareness import Awareness
 from peerfuse.fusion.runtime import packing
 
 PLAIN = st.recursive(
@@ -34,7 +35,7 @@ def test_arrays_come_back_as_they_were(array):
 @settings(max_examples=400)
 @given(
     st.binary()
-    | st.builds(lambda kind, fields: packing.pack([kind, *fields]), st.integers(0, 8), st.lists(PLAIN, max_size=6))
+    | st.builds(lambda kind, fields: packing.pack([kind, *fields]), st.integers(0, 9), st.lists(PLAIN, max_size=6))
 )
 def test_the_decoder_gives_a_message_or_a_wire_error(data):
     with contextlib.suppress(packing.WireError):
@@ -79,9 +80,10 @@ def test_damaged_copies_of_real_messages_leave_the_swarm_answering(caplog):
 def test_a_link_delivers_in_order_and_once_whatever_the_frames_suffer(seed):
     draws, flying, now = random.Random(seed), [], 0.0
     ends = [
-        link.Link(bytes(8), itertools.count(1), 1e9, lambda f, to=1 - i: flying.append((to, f)), now) for i in (0, 1)
+        link.Link(link.End(itertools.count(1), Awareness()), "", 1e9, lambda f, to=to: flying.append((to, f)), now)
+        for to in (1, 0)
     ]
-    wanted = [draws.randbytes(draws.choice([1, 50, link.CHUNK_BYTES, link.CHUNK_BYTES * 2 + 1])) for _ in range(5)]
+    wanted = [draws.randbytes(draws.choice([1, 50, link.SMALL_BYTES, 300_000])) for _ in range(5)]
     unsent, got = list(wanted), []
     while len(got) < len(wanted):
         now += 0.05

@@ -89,13 +89,13 @@ def test_a_death_in_mid_job_gives_the_survivors_answer(swarm, role):
 
 
 def test_a_frozen_agent_is_given_up_and_returns(swarm, monkeypatch):
-    asked, ask = [], swarm.session.connection.ask
+    asked, submit = [], swarm.session.connection.submit
 
-    def noting(job, options, route):
+    def noting(job, options, route, *more):
         asked.append((job.name, route.via))
-        return ask(job, options, route)
+        return submit(job, options, route, *more)
 
-    monkeypatch.setattr(swarm.session.connection, "ask", noting)
+    monkeypatch.setattr(swarm.session.connection, "submit", noting)
     swarm.freeze("s00", step=1)
     check(result := swarm.predict(X, via="s00"), ["s00"])
     assert result.missing["s00"] and asked == [("predict", "s00"), ("survey", None)]

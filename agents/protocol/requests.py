@@ -1,0 +1,74 @@
+"""One asker's job at the agent that it asked, and which such jobs can share an attempt."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from peerfuse.agents.protocol.asker_links import name_of
+from peerfuse.agents.protocol.messages import Ask
+from peerfuse.fusion.predict.options import PredictOptions
+from peerfuse.fusion.predict.predict import PREDICT
+from peerfuse.fusion.predict.sharing import sharing_key
+
+MAX_SHARED_ROWS = 256  # no more than a first batch, since the models' speed is not known here
+MAX_SHARED_BYTES = 1 << 20
+
+
+@dataclass(eq=False)
+class Request:
+    asker: str
+    ask: Ask
+    needs_quorum: bool
+    arrived: float
+    waiting_since: float  # for the members to settle
+    not_before: float
+    dropped: int = 0  # attempts
+    setback: str = ""  # why the last of them was dropped
+    alone: bool = False  # a shared attempt has gone wrong
+
+    @property
+    def deadline(self) -> float:
+        return self.arrived + self.ask.seconds
+
+    @property
+    def may_share(self) -> bool:
+        return self.ask.small and self.ask.kind == PREDICT.name and not self.alone
+
+    @cached_property
+    def options(self) -> PredictOptions:
+        return PREDICT.read_options(self.ask.options)
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Sites are told who asks, so only the jobs of one asker's key go together."""
+        try:
+            key = sharing_key(self.options)
+        except Exception:  # its own attempt will say what is wrong
+            key = None
+        ask = self.ask
+        return self if key is None else (key, name_of(self.asker), ask.schedule, ask.masked, ask.within)
+
+
+def in_groups(requests: list[Request]) -> Iterable[list[Request]]:
+    """Each group takes one attempt. A request that has no company is not even opened."""
+    if len(requests) == 1:
+        return [requests]
+    alike: dict[Hashable, list[Request]] = defaultdict(list)
+    for request in requests:
+        alike[request.key if request.may_share else request].append(request)
+    return [group for same in alike.values() for group in _within_limits(same)]
+
+
+def _within_limits(requests: list[Request]) -> list[list[Request]]:
+    if len(requests) == 1:
+        return [requests]
+    groups: list[list[Request]] = [[]]
+    rows = size = 0
+    for request in requests:
+        rows, size = rows + len(request.options.rows), size + request.ask.options.nbytes
+        if groups[-1] and (rows > MAX_SHARED_ROWS or size > MAX_SHARED_BYTES):
+            groups.append([])
+            rows, size = len(request.options.rows), request.ask.options.nbytes
+        groups[-1].append(request)
+    return groups
