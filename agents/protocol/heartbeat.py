@@ -5,7 +5,7 @@ import struct
 from collections import deque
 
 BODY = struct.Struct("<ddf")  # the sender's clock; the receiver's, as last heard and run on since; the patience
-SAMPLES = 8
+SAMPLES = 4
 ENOUGH_SAMPLES = 2  # the first may include the handshake
 
 

@@ -129,7 +129,7 @@ class Link:
             self.reset(now)
             self.pause(now)
         if kind == BEAT:
-            self.heartbeats.hear(frame[HEADER.size :], now, loaded=bool(self.window.under_way or self._chunks))
+            self.heartbeats.hear(frame[HEADER.size :], now, loaded=self.window.makes_a_queue or bool(self._chunks))
         if target != self.epoch:
             header = HEADER.pack(version, tag, BEAT, self.epoch, source, self._sent, self._received)
             self._emit(header + self.heartbeats.body(now, self._end.awareness.patience))

@@ -257,7 +257,8 @@ class Node:
         now, ask = self._now, start.ask
         part, not_before = self._admission.take_part(start, plan, self.player.site, now)
         vote_by = now + ask.within if ask.within else math.inf
-        booking = Booking(self._reloads, ask.small, not_before, vote_by, wait_until=now + ask.seconds / 2)
+        wait_until = now + ask.seconds / 2 if part.rows else now  # only batches are ever asked again in pieces
+        booking = Booking(self._reloads, ask.small, not_before, vote_by, wait_until)
         return Attempt(start, plan.tree, part, now + ask.seconds + DEADLINE_GRACE, booking, at_step)
 
     def _resume(self, end: CallEnd) -> None:

@@ -5,7 +5,6 @@ chunks of a message follow each other, and tells it in its acknowledgements. A r
 processor reads in bursts, and so doesn't take the link for a slow one.
 """
 
-import statistics
 import struct
 from collections import deque
 
@@ -48,6 +47,11 @@ class Window:
         return self.under_way < self.size
 
     @property
+    def makes_a_queue(self) -> bool:
+        """Maybe, at least. At its smallest it has already given way as far as it can."""
+        return self.under_way > 0 and self.size > SMALLEST
+
+    @property
     def chunk_bytes(self) -> int:
         return min(LARGEST_CHUNK, int(self.size) // CHUNKS)
 
@@ -55,6 +59,7 @@ class Window:
         if len(told) != RATE.size or not (rate := RATE.unpack(told)[0]) > 0:
             return
         self._rates.append(rate)
-        wanted = statistics.median(self._rates) * (HEADROOM * round_trip + SLACK_SECONDS)
+        rate = sorted(self._rates)[2 * len(self._rates) // 3]  # a train that had to wait for the window reads low
+        wanted = rate * (HEADROOM * round_trip + SLACK_SECONDS)
         wanted = min(max(wanted, self.size * FASTEST_FALL), self.size * FASTEST_GROWTH)
         self.size = min(max(wanted, SMALLEST), LARGEST)

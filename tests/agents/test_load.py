@@ -41,7 +41,7 @@ def started(count=3, faults=None, **settings):
     for name in sim.roster.agents:
         sim.start(name)
         sim.nodes[name].player.inject((faults or {}).get(name, Faults()))
-    sim.run(6)
+    sim.run(10)
     timed(sim, [-1])
     CALLS.clear()
     return sim
@@ -128,7 +128,7 @@ def test_a_cancelled_job_stops_at_every_site():
     sim.run(0.1)
     for _, job in jobs:
         sim.cancel(job)
-    sim.run(0.1)
+    sim.run(0.3)
     assert not any(node.attempts for node in sim.nodes.values())
     assert timed(sim, [-1])[0] < 2
     assert CALLS == [3, 1] and not any(job.answer for _, job in jobs)

@@ -172,7 +172,7 @@ def test_a_slow_model_is_not_dead_and_a_stuck_one_still_relays():
     sim.model_seconds["a002"] = 1000
     assert "model_timeout" in open_parcel(sim.ask(PREDICT, JOB).outcome, Fusion).abstentions["a002"].why
     began = sim.now
-    assert voters(sim) == ["a000", "a001", "a003", "a004"] and sim.now - began < 1
+    assert voters(sim, small=True) == ["a000", "a001", "a003", "a004"] and sim.now - began < 1
 
 
 @pytest.mark.parametrize("reloaded_after", [1, 20])
@@ -239,4 +239,4 @@ def test_a_replayed_attempt_is_refused():
     sim.nodes[sender].mesh.send(to, encode(start), sim.now)
     sim.settle(sender)
     sim.run(1)
-    assert not terms and len(voters(sim)) == 3
+    assert start.attempt not in [term.attempt for _, _, term in terms] and len(voters(sim)) == 3

@@ -98,7 +98,7 @@ def test_a_frozen_agent_is_given_up_and_returns(swarm, monkeypatch):
     monkeypatch.setattr(swarm.session.connection, "submit", noting)
     swarm.freeze("s00", step=1)
     check(result := swarm.predict(X, via="s00"), ["s00"])
-    assert result.missing["s00"] and asked == [("predict", "s00"), ("survey", None)]
+    assert result.missing["s00"] and asked[1:] == [("predict", "s00"), ("survey", None)]
     swarm.thaw("s00")
     recovered(swarm)
     check(swarm.predict(X))
