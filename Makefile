@@ -20,6 +20,7 @@ check: .venv/installed-dev links
 bench: .venv/installed-dev .venv-flower/installed
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 	$(BIN)/python benchmarks/faults.py
+	$(BIN)/python benchmarks/load.py
 
 .venv-flower/installed:
 	$(PYTHON) -m venv .venv-flower

@@ -1,7 +1,12 @@
 """The models and rows that every contender gets, and timing."""
 
+import argparse
 import os
+import subprocess
+import sys
+import tempfile
 import time
+from pathlib import Path
 
 os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
@@ -9,6 +14,7 @@ import numpy as np
 from sklearn.linear_model import BayesianRidge
 
 COLUMNS = 10
+COMMAND = [sys.executable, "-P", "-m", "peerfuse"]
 
 
 def rows(count, seed=0):
@@ -49,3 +55,25 @@ def medians(calls, repeats, turns=10):
 
 def report(what, value, unit=""):
     print(f"{what:<68}{value:>10,.{0 if value >= 100 else 2}f} {unit}", flush=True)
+
+
+def run_parts(description, parts, need_sites, flags=()):
+    """Those named on the command line, or all. Each is given the folder of a local swarm whose sites have rows."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", help=", ".join(by_name))
+    parser.add_argument("--swarm", type=Path)
+    for flag in flags:
+        parser.add_argument(flag, action="store_true")
+    args = parser.parse_args()
+
+    chosen = [by_name[name] for name in args.parts] or parts
+    with tempfile.TemporaryDirectory() as scratch:
+        if not args.swarm and set(need_sites) & set(chosen):
+            x = rows(10_000)
+            header = ",".join([*(f"x{column}" for column in range(COLUMNS)), "y"])
+            np.savetxt(f"{scratch}/t.csv", np.c_[x, np.sin(x).sum(axis=1)], delimiter=",", header=header, comments="")
+            split = [*COMMAND, "split", "t.csv", "--target", "y", "--sites", "10", "-o", "swarm"]
+            subprocess.run(split, cwd=scratch, capture_output=True, check=True)
+        for part in chosen:
+            part(args.swarm or Path(scratch, "swarm"))

@@ -3,7 +3,6 @@
 FOLDER has a swarm.toml whose sites have train_data, and a rows.csv; by default one is made from a synthetic table.
 """
 
-import argparse
 import json
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from common import closed_form, medians, report, ridge, rows, seconds  # isort: skip
+from common import COMMAND, closed_form, medians, report, ridge, rows, run_parts, seconds  # isort: skip
 import joblib
 import numpy as np
 import pandas as pd
@@ -32,7 +31,6 @@ from peerfuse.tables.rows import Rows
 from peerfuse.topology.tree import Tree
 
 HERE = Path(__file__).parent
-COMMAND = [sys.executable, "-P", "-m", "peerfuse"]
 
 
 def ridges(count):
@@ -170,17 +168,5 @@ def simulated(_):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (latency, start, scale, footprint, many_rows, masks, support, simulated)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=", ".join(parts))
-    parser.add_argument("--swarm", type=Path)
-    parser.add_argument("--no-flower", action="store_true")
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        if not args.swarm and {"masks", "support"} & set(args.parts or parts):
-            table = pd.DataFrame(rows(10_000)).add_prefix("x")
-            table.assign(y=np.sin(table).sum(axis=1)).to_csv(f"{scratch}/t.csv", index=False)
-            split = [*COMMAND, "split", "t.csv", "--target", "y", "--sites", "10", "-o", "swarm"]
-            subprocess.run(split, cwd=scratch, capture_output=True, check=True)
-        for name in args.parts or parts:
-            parts[name](args.swarm or Path(scratch, "swarm"))
+    parts = [latency, start, scale, footprint, many_rows, masks, support, simulated]
+    run_parts(__doc__, parts, need_sites=[masks, support], flags=["--no-flower"])
