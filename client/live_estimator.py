@@ -1,5 +1,6 @@
 """A running swarm as a fitted scikit-learn estimator."""
 
+import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -28,10 +29,17 @@ class LiveModel(BaseEstimator):  # type: ignore[misc]
         self.session = session
         self.tuning = tuning
         self.task = task
-        self.columns = columns  # all that some model takes, if they all have names
+        self.columns = columns  # all that some model takes, if all have names; an array's come in this order
+        if columns:  # not properties, because SHAP writes to them on a copy
+            self.feature_names_in_ = np.array(columns, dtype=object)
+            self.n_features_in_ = len(columns)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: the swarm {self.session.roster.name}, rule {self.tuning.rule}>"
+
+    def __deepcopy__(self, _: object) -> Self:
+        """The copy shares the connection, which closes with the swarm."""
+        return copy.copy(self)
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
@@ -47,17 +55,6 @@ class LiveModel(BaseEstimator):  # type: ignore[misc]
     def fit(self, rows: Any = None, y: Any = None) -> Self:
         """Changes nothing: the sites fitted their own models. This lets it stand in a pipeline."""
         return self
-
-    @property
-    def feature_names_in_(self) -> Array:
-        """An array's columns are taken to be these, in this order."""
-        if not self.columns:
-            raise AttributeError("the models' columns have no names")
-        return np.array(self.columns, dtype=object)
-
-    @property
-    def n_features_in_(self) -> int:
-        return len(self.feature_names_in_)
 
     def _ask(self, data: Any) -> Result:
         asked = Asked.of(data)

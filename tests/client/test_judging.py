@@ -148,9 +148,10 @@ def test_the_estimator_works_with_scikit_learn_s_tools(swarm):
 def test_shap_recovers_the_slopes_of_the_fused_log_odds(swarm):
     shap = pytest.importorskip("shap")
     estimator, background, rows = swarm.as_estimator("gpoe"), ROWS[:30] / 2, ROWS[30:35] / 2
-    values = shap.Explainer(estimator.predict_proba, background)(rows).values[:, :, 0]
     expected = estimator.predict_proba(rows)[:, 0] - estimator.predict_proba(background)[:, 0].mean()
-    np.testing.assert_allclose(values.sum(axis=1), expected, atol=1e-6)
+    for explainer in (shap.Explainer, shap.KernelExplainer):
+        values = explainer(estimator.predict_proba, background)(rows).values[:, :, 0]
+        np.testing.assert_allclose(values.sum(axis=1), expected, atol=1e-6)
 
     def log_odds(some):
         return np.log(np.divide(*estimator.predict_proba(some).T))
