@@ -17,10 +17,10 @@ p { overflow-wrap: anywhere }
 .verdict { background: #eaf3fb; border-left: 4px solid #1f6fb2; padding: .8rem 1rem; font-size: 1.1rem }
 .note { color: #5b656e; font-size: .9rem }
 .wide { overflow-x: auto; margin-bottom: 1rem }
-table { border-collapse: collapse; min-width: 50%; font-size: .9rem; font-variant-numeric: tabular-nums }
-th, td { text-align: right; padding: .25rem .6rem; border-bottom: 1px solid #dde2e6 }
+table { border-collapse: collapse; min-width: 50%; font-size: .85rem; font-variant-numeric: tabular-nums }
+th, td { text-align: right; padding: .25rem .45rem; border-bottom: 1px solid #dde2e6 }
 th { vertical-align: bottom }
-td { white-space: nowrap }
+td:not(:last-child) { white-space: nowrap }
 th:first-child, td:first-child { text-align: left }
 .strong { font-weight: 600 }
 img { width: 100% }

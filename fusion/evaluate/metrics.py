@@ -35,6 +35,7 @@ class Metric:
     measure: Callable[[Answers], float | None]  # None if these rows don't define it
     row_losses: Callable[[Answers], Array] | None = None
     is_root: bool = False
+    quickly: Callable[[Answers], float | None] | None = None  # the same as `measure`, for calling hundreds of times
 
     @property
     def is_loss(self) -> bool:
@@ -114,6 +115,27 @@ def _average_precision(answers: Answers) -> float | None:
     return _one_against_the_rest(_sklearn().average_precision_score, answers, answers.positive)
 
 
+def _quick_auc(answers: Answers) -> float | None:
+    """The share of pairs of a yes and a no that are in the right order. Ties count half."""
+
+    def auc(truth: Array, chance: Array) -> float:
+        yes, no = chance[truth], np.sort(chance[~truth])
+        below = np.searchsorted(no, yes, side="left") + np.searchsorted(no, yes, side="right")
+        return float(below.mean() / (2 * len(no)))
+
+    return _one_against_the_rest(auc, answers, None)
+
+
+def _quick_average_precision(answers: Answers) -> float | None:
+    """The mean, over the yeses, of the precision at each one's own probability."""
+
+    def average_precision(truth: Array, chance: Array) -> float:
+        yes, every = np.sort(chance[truth]), np.sort(chance)
+        return float(np.mean((len(yes) - np.searchsorted(yes, yes)) / (len(every) - np.searchsorted(every, yes))))
+
+    return _one_against_the_rest(average_precision, answers, answers.positive)
+
+
 def _one_against_the_rest(score: Callable[[Array, Array], float], answers: Answers, only: int | None) -> float | None:
     """The mean over the classes that some of these rows have, and some don't."""
     places = range(answers.proba.shape[1]) if only is None else [only]
@@ -154,8 +176,10 @@ METRICS = [
     ERROR_RATE,
     Metric("accuracy", "accuracy", "classification", _accuracy),
     Metric("balanced_accuracy", "balanced accuracy", "classification", _balanced_accuracy),
-    Metric("auc", "AUC", "classification", _auc),
-    Metric("average_precision", "average precision", "classification", _average_precision),
+    Metric("auc", "AUC", "classification", _auc, quickly=_quick_auc),
+    Metric(
+        "average_precision", "average precision", "classification", _average_precision, quickly=_quick_average_precision
+    ),
     Metric("brier", "Brier score", "classification", _brier),
     *AT_A_THRESHOLD,
 ]

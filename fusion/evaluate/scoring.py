@@ -116,8 +116,10 @@ def _jackknifed_difference(metric: Metric, ours: Answers, theirs: Answers) -> Ga
     """For a metric that is no mean over rows. Each part of the rows is left out in turn."""
     from scipy.special import stdtrit
 
+    measure = metric.quickly or metric.measure
+
     def difference(kept: Array) -> float:
-        first, second = metric.measure(ours.take(kept)), metric.measure(theirs.take(kept))
+        first, second = measure(ours.take(kept)), measure(theirs.take(kept))
         return np.nan if first is None or second is None else first - second
 
     count = len(ours.y)

@@ -91,6 +91,14 @@ def test_the_interval_of_a_gain_in_auc_is_as_wide_as_the_gain_varies():
     assert gain.high - gain.middle == pytest.approx(2 * np.std(gains), rel=0.5)
 
 
+@pytest.mark.parametrize("name", ["auc", "average_precision"])
+def test_the_quick_forms_equal_scikit_learn_s_with_ties(name):
+    draws = np.random.default_rng(0)
+    said = Probabilities(draws.multinomial(4, [0.5, 0.3, 0.2], 200) / 4)
+    answers, metric = Standard(task=THREE).answers(said, draws.integers(-1, 3, 200)), find_metric(name, THREE)
+    assert metric.quickly(answers) == pytest.approx(metric.measure(answers))
+
+
 def test_a_metric_is_found_as_people_spell_it():
     assert find_metric("Log-Loss", TWO).name == find_metric(None, TWO).name == "log_loss"
     assert find_metric("error", Regression()).name == "rmse"
