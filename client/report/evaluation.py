@@ -2,7 +2,6 @@
 
 from matplotlib.figure import Figure
 
-from peerfuse import __version__
 from peerfuse.client.evaluation.at_sites import EvaluationAtSites
 from peerfuse.client.evaluation.base import Evaluation, TextTable
 from peerfuse.client.evaluation.on_rows import EvaluationOnRows, Workings
@@ -52,7 +51,7 @@ def _opening(evaluation: Evaluation) -> list[str]:
     if evaluation.calibrated:
         what += ", calibrated"
     return [
-        note(f"{what}. Made on {when} UTC by peerfuse {__version__}."),
+        note(f"{what}. Made on {when} UTC."),
         verdict(evaluation.verdict),
         *map(paragraph, missing_notes(evaluation.missing)),
         *map(note, evaluation.notes),
