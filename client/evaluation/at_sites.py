@@ -45,7 +45,7 @@ class EvaluationAtSites(Evaluation):
     def verdict(self) -> str:
         metric, gains = self.standard.metric, self.gains
         tally = Tally.of(gains)
-        leads = sum(gain is not None and gain.middle > 0 for gain in gains.values())
+        leads = sum(map(self._does_better_fused, self.sites.values()))
         sentences = [
             f"On their own holdouts, {leads} of {len(gains)} sites do better with the {self.subject} than alone, "
             f"by {metric.title}; {len(tally.beaten)} of them clearly."
@@ -55,6 +55,12 @@ class EvaluationAtSites(Evaluation):
         if len(gains) > 1 and self.mean_gain:
             sentences.append(f"In the mean, its {metric.title} is {describe_gain(self.mean_gain, metric)}.")
         return " ".join(sentences)
+
+    def _does_better_fused(self, scores: HoldoutScores) -> bool:
+        fused, alone = scores.fusion.values[self.metric], (scores.own or NO_RIVAL).scores.values.get(self.metric)
+        if fused is None or alone is None:
+            return False
+        return fused < alone if self.standard.metric.is_loss else fused > alone
 
     @property
     def notes(self) -> list[str]:

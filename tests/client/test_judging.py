@@ -1,6 +1,9 @@
 """`evaluate`, `calibrate` and `as_estimator` on real agents."""
 
 import json
+import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -142,6 +145,20 @@ def test_the_estimator_works_with_scikit_learn_s_tools(swarm):
 
     display = CalibrationDisplay.from_estimator(estimator, rows, y, pos_label="ill", ax=new_figure(3, 3)[1])
     np.testing.assert_allclose(display.y_prob, expected.proba[:, 0])
+
+
+def test_the_estimator_pickles_with_its_calibration_and_threshold(swarm):
+    how = {"calibration": swarm.calibrate(LABELLED[:400]), "threshold": 0.1, "positive": "ill"}
+    copy, expected = pickle.loads(pickle.dumps(swarm.as_estimator(**how))), swarm.predict(ROWS[:50], **how)
+    np.testing.assert_allclose(copy.predict_proba(ROWS[:50]), expected.proba)
+    assert list(copy.predict(ROWS[:50])) == list(expected.prediction)
+
+
+@pytest.mark.slow
+def test_another_process_asks_through_the_pickled_estimator(swarm):
+    program = "import pickle, sys; print(pickle.load(sys.stdin.buffer).predict_proba([[1.0, 2.0, 0.0]])[0, 0])"
+    said = subprocess.check_output([sys.executable, "-P", "-c", program], input=pickle.dumps(swarm.as_estimator()))
+    assert float(said) == pytest.approx(swarm.predict([[1.0, 2.0, 0.0]]).proba[0, 0])
 
 
 @pytest.mark.slow
