@@ -12,8 +12,11 @@ from peerfuse.fusion.distill.cells import LEAST_ROWS, pooled_cells
 from peerfuse.fusion.runtime.steps import Method, add_up, compute
 from peerfuse.fusion.runtime.sums import COUNTS, counts
 from peerfuse.fusion.survey.classes import ordered_classes
+from peerfuse.tables.converting import convert
 from peerfuse.tables.names import label, loosely
 from peerfuse.tables.rows import Rows
+from peerfuse.tables.spelling import BLANKS
+from peerfuse.tables.types import ColumnType
 
 LONGEST_WORD = 200  # in bytes; a longer text is no category
 
@@ -32,7 +35,11 @@ class InputColumn(Frozen):
 
     def places(self, rows: Rows) -> Array:
         """Where each row's category stands among the levels, with -1 for a gap or for any other."""
-        codes, words = pd.factorize(_words(rows, self.name, self.kind))
+        if self.kind == "words" and rows.mark and set(self.levels) & set(BLANKS):  # a file's "None" is no gap
+            cells = convert(rows.column(self.name), ColumnType("label", self.levels)).column.words()
+        else:
+            cells = _words(rows, self.name, self.kind)
+        codes, words = pd.factorize(cells)
         return np.asarray(np.array([*map(self.place, words), -1])[codes])
 
     def place(self, word: str) -> int:

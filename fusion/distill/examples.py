@@ -68,7 +68,12 @@ def _pooled_encoder(facts: Facts, own: Rows | None, rows: int) -> Method[Encoder
     room = (rows // ROWS_PER_FEATURE - numeric_features) // 2
     width = int(np.clip(room // max(texts, 1), NARROWEST_TEXT, TEXT_WIDTH))
     return Encoder(
-        columns=facts.columns, centres=facts.centres, scales=facts.scales, gaps=tuple(gaps.tolist()), text_width=width
+        columns=facts.columns,
+        centres=facts.centres,
+        scales=facts.scales,
+        gaps=tuple(gaps.tolist()),
+        text_width=width,
+        blanks_are_gaps=True,
     )
 
 
@@ -87,4 +92,10 @@ def _encoder_of_probes(probes: Rows) -> Encoder:
     scales = np.where(scales > 1e-12 * np.abs(centres), scales, 1)
     scales[[name in probes.texts for name in probes.names]] = 0
     gaps = np.isnan(values).any(axis=0)
-    return Encoder(columns=probes.names, centres=tuple(centres), scales=tuple(scales), gaps=tuple(gaps.tolist()))
+    return Encoder(
+        columns=probes.names,
+        centres=tuple(centres),
+        scales=tuple(scales),
+        gaps=tuple(gaps.tolist()),
+        blanks_are_gaps=True,
+    )

@@ -89,7 +89,9 @@ def solved_by_opener(me: Seat, features: Features, taught: Examples, ridges: Arr
     """The weights for each ridge."""
     gram, moments = yield from normal_equations(features, taught, len(me.members))
     solutions = yield from compute(lambda: np.array([solve(gram, moments, r) for r in ridges] if me.opens else []))
-    return (yield from decide(me, Array, solutions))
+    if features.kind == "kernel":  # its sums had no more digits than this
+        solutions = solutions.astype(np.float32)
+    return (yield from decide(me, Array, solutions)).astype(np.float64)
 
 
 def fit_ridge(me: Seat, features: Features, length: float, taught: Examples, checks: Examples) -> Method[Fit]:

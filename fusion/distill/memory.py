@@ -41,14 +41,18 @@ def memory_of(me: Seat, teaching: Teaching) -> Memory:
 
 
 def recall(me: Seat, facts: Facts, teaching: Teaching, memory: Memory, has_the_rest: bool = True) -> Method[Sources]:
-    """Ends the job with FORGOTTEN if any member lacks its lessons, or the rest of what it should have kept."""
-    if teaching.afresh:
+    """The lessons that were kept, or new ones if any member has lost its own and all was sent afresh.
+
+    Otherwise the job ends with FORGOTTEN. So it does if any member lacks the rest of what it should have kept.
+    """
+    lessons = memory.lessons
+    has_any = not me.refusal or (me.opens and bool(teaching.probe_columns))
+    lacks = np.array([has_any and lessons is None, has_any and not has_the_rest])
+    lack_lessons, lack_the_rest = yield from add_up(lacks, VOTES)
+    if (lack_lessons or lack_the_rest) and not teaching.afresh:
+        raise InputError(FORGOTTEN)
+
+    if lack_lessons:
         lessons = yield from ask_for_lessons(me, facts, teaching)
         memory.lessons, memory.derived = lessons, {}
-        return (yield from agree_on_sources(me, teaching, lessons))
-
-    kept = memory.lessons
-    has_any = not me.refusal or (me.opens and bool(teaching.probe_columns))
-    if (yield from add_up(np.array(has_any and (kept is None or not has_the_rest)), VOTES)):
-        raise InputError(FORGOTTEN)
-    return (yield from agree_on_sources(me, teaching, kept or Lessons()))
+    return (yield from agree_on_sources(me, teaching, lessons or Lessons()))

@@ -14,6 +14,7 @@ from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities
 from peerfuse.fusion.tasks import Regression
 from peerfuse.tables.names import loosely
 from peerfuse.tables.rows import Rows
+from peerfuse.tables.spelling import BLANKS
 
 Kind = Literal["kernel", "linear", "neural"]
 TEXT_WIDTH = 32
@@ -30,6 +31,7 @@ class Encoder(Frozen):
     scales: tuple[float, ...]  # 0 marks a text column
     gaps: tuple[bool, ...]  # whether a missing number gets a flag of its own, besides standing at the centre
     text_width: int = TEXT_WIDTH
+    blanks_are_gaps: bool = False  # whether words such as "None" are, as they are when they come from a file
 
     def __call__(self, rows: Rows) -> Array:
         parts = []
@@ -39,8 +41,16 @@ class Encoder(Frozen):
                 parts += [np.clip(np.nan_to_num(z), -FARTHEST, FARTHEST), *[np.isnan(z)] * gap]
             else:
                 codes, words = pd.factorize(rows.words(name))
-                parts.append(np.array([_signs(name, word, self.text_width) for word in (*words, "")])[codes])
+                parts.append(np.array([self.pattern(name, word) for word in (*words, "")])[codes])
         return np.column_stack(parts)
+
+    def pattern(self, column: str, word: str) -> Array:
+        """The empty word stands for a gap."""
+        if self.blanks_are_gaps and word in BLANKS:
+            word = ""
+        digest = hashlib.sha256(f"{column}\0{loosely(word)}".encode()).digest()
+        bits = np.unpackbits(np.frombuffer(digest, np.uint8), count=self.text_width)
+        return (2.0 * bits - 1) * float(self.text_width**-0.5)
 
     @property
     def reach(self) -> Array:
@@ -50,11 +60,6 @@ class Encoder(Frozen):
             for scale, gap in zip(self.scales, self.gaps, strict=True)
         ]
         return np.concatenate(each)
-
-
-def _signs(column: str, word: str, width: int) -> Array:
-    digest = hashlib.sha256(f"{column}\0{loosely(word)}".encode()).digest()
-    return (2.0 * np.unpackbits(np.frombuffer(digest, np.uint8), count=width) - 1) * float(width**-0.5)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from peerfuse.fusion.forest.splitting import Growth, group_sums
 from peerfuse.fusion.forest.trees import TREES_A_ROUND, Trees
 from peerfuse.fusion.runtime.steps import Method, add_up, compute
 
-SKETCH = 4  # with more classes, each tree is split on this many random mixtures of their residuals
+SKETCH = 3  # with more classes, each tree is split on this many random mixtures of their residuals
 EXPONENTS = np.arange(-40, 24)  # the powers of two that residuals and curvatures lie between
 LONGEST_STEP = 4.0  # of a leaf, where scores are logarithms
 
@@ -53,7 +53,7 @@ def grow(own: Binned, objective: Objective, pool: Pool, recipe: Recipe, draws: n
     leaf_of, leaves = growth.leaves()
     slopes = np.hstack([residuals, curvatures])
     in_leaves = yield from compute(lambda: group_sums(leaf_of.T, np.ones(leaf_of.size), slopes, leaves))
-    summed_residuals, summed_curvatures = np.hsplit((yield from add_up(in_leaves, pool.holds)), 2)
+    summed_residuals, summed_curvatures = np.hsplit((yield from add_up(in_leaves, pool.holds)), [-1])
 
     steps = summed_residuals * residual_unit / (summed_curvatures * curvature_unit + recipe.ridge)  # Newton's
     if objective.link != "identity":

@@ -36,9 +36,11 @@ class Objective(Frozen):
         return np.asarray(expit(scores) if self.link == "logit" else softmax(scores, axis=1))
 
     def slopes(self, scores: Array, targets: Array) -> tuple[Array, Array]:
-        """The residuals, which are minus the loss's gradient, and its curvature."""
+        """The residuals, which are minus the loss's gradient, and a column of its curvature."""
         expected = self.expected(scores)
-        if self.classifies:
+        if self.link == "softmax":  # one curvature for all classes halves a leaf's bytes, and does as well
+            return targets - expected, (expected * (1 - expected)).sum(axis=1, keepdims=True) / 2
+        if self.link == "logit":
             return targets - expected, expected * (1 - expected)
         return targets - expected, expected if self.link == "log" else np.ones_like(scores)
 

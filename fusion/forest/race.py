@@ -13,12 +13,13 @@ from peerfuse.fusion.forest.trees import Trees
 
 # Deep trees with few candidates suit many interactions and little noise. Shallow ones with many suit the rest.
 DEEP = Recipe(levels=12, width=48, candidates=6, least_rows=5, rate=0.4, ridge=2)
-DEEP_FOR_CLASSES = Recipe(levels=12, width=48, candidates=6, least_rows=5, rate=0.8, ridge=0.5)
+DEEP_FOR_CLASSES = Recipe(levels=12, width=32, candidates=6, least_rows=5, rate=1, ridge=0.1)
 SHALLOW = Recipe(levels=5, width=16, candidates=20, least_rows=10, rate=0.6, ridge=2)
 LAP = 8  # rounds. Forests are judged only after whole laps, so the result doesn't depend on how stages are cut
 MOST_ROUNDS = 12 * LAP
 USUAL_ROUNDS = 6 * LAP  # of all the forests together
 WORTH_A_LAP = 0.01  # of the loss
+WORTH_A_LAP_OF_CLASSES = 0.02  # of the loss with no tree: such laps are dear, and late ones change few labels
 LAPS_TO_CATCH_UP = 1.5  # at its latest pace, or a forest that is behind is given up
 
 
@@ -49,6 +50,12 @@ class Contender:
             return 0.0
         return float(self.losses[:-LAP].min()) - self.loss
 
+    @property
+    def is_improving(self) -> bool:
+        if self.trees.leaves.shape[1] > 1 and self.pace < WORTH_A_LAP_OF_CLASSES * self.losses[0]:
+            return False
+        return self.rounds < MOST_ROUNDS and self.pace > WORTH_A_LAP * self.loss
+
     def gained(self, rounds: int) -> Array:
         """By each feature in the first rounds, added in the order in which the sites add."""
         return np.asarray(sum(self.gains[:rounds], np.zeros(self.gains.shape[1])))
@@ -77,11 +84,7 @@ def next_to_grow(field: tuple[Contender, ...]) -> int | None:
             return place
 
     leading = winner(field).loss
-    running = [
-        place
-        for place, each in enumerate(field)
-        if each.rounds < MOST_ROUNDS and each.pace > WORTH_A_LAP * each.loss and each.loss - _hope(each) <= leading
-    ]
+    running = [place for place, each in enumerate(field) if each.is_improving and each.loss - _hope(each) <= leading]
     return min(running, key=lambda place: field[place].loss, default=None)
 
 

@@ -8,6 +8,7 @@ from peerfuse._types import Array, Frozen
 from peerfuse.fusion.distill.cells import LEAST_ROWS
 from peerfuse.fusion.runtime.sums import Holds, counts
 
+LARGEST_TOTAL = 2**26  # which keeps a number to four bytes, with up to 31 sites and a million rows
 COARSEST = 64  # the fewest units that the largest residual is rounded to
 
 
@@ -22,16 +23,14 @@ class Recipe(Frozen):
 
 class Pool(NamedTuple):
     rows: int
-    members: int
     last_bins: Array  # of each feature
     chances: Array  # of each feature being drawn for a candidate
 
     @property
-    def holds(self) -> Holds:
-        """Four bytes a number, unless there are so many rows that residuals would be rounded too coarsely."""
-        return counts(max((2**31 - 1) // self.members, COARSEST * self.rows))
+    def largest_term(self) -> int:
+        """Of one row. It doesn't go by the number of sites, so that the trees don't."""
+        return max(LARGEST_TOTAL // self.rows, COARSEST)
 
     @property
-    def largest_term(self) -> int:
-        """Of one row, so that those of all rows fit a sum."""
-        return int(self.holds.largest // self.rows)
+    def holds(self) -> Holds:
+        return counts(self.largest_term * self.rows)

@@ -67,7 +67,7 @@ def stage(me: Seat, facts: Facts, options: StageOptions) -> Method[Stage]:
     taught, checks = before
     grown, gains, digest = [], [options.gains], options.digest
     for number in range(options.done, options.done + options.rounds):
-        pool = Pool(int(rows), len(me.members), options.plan.binner.last_bins, _chances(gains))
+        pool = Pool(int(rows), options.plan.binner.last_bins, _chances(gains))
         new = yield from grow(taught, objective, pool, recipe, np.random.default_rng([options.seed, number]))
 
         taught = taught._replace(scores=taught.scores + new.scores)

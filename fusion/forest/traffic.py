@@ -20,4 +20,4 @@ def forest_bytes(rows: int, columns: int, classes: int) -> int:
 def _round_bytes(recipe: Recipe, rows: int, outputs: int) -> float:
     widest = min(recipe.width, rows / (ROWS_AN_OPEN_NODE * recipe.least_rows))
     nodes = TREES_A_ROUND * sum(min(2**level, widest) for level in range(recipe.levels))
-    return nodes * WORD * (recipe.candidates * (1 + min(outputs, SKETCH)) + 2 * outputs)
+    return nodes * WORD * (recipe.candidates * (1 + min(outputs, SKETCH)) + 1 + outputs)
