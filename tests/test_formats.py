@@ -25,6 +25,16 @@ def test_a_model_predicts_as_it_did(name):
     assert model.contributors == ["s0", "s1", "s2"]
 
 
+@pytest.mark.parametrize("name", ["blend", "classes", "counts", "glm", "kernel"])
+def test_a_model_of_version_2_predicts_as_it_did(name):
+    expected = pd.read_csv(FOLDER / "../2/expected.csv", parse_dates=["day"], keep_default_na=False, na_values="")
+    model = peerfuse.load(FOLDER / f"../2/{name}.npz")
+    if model.info["classes"]:
+        np.testing.assert_allclose(model.predict_proba(expected)[:, 0], expected[name], 1e-5)
+    else:
+        np.testing.assert_allclose(model.predict(expected, return_std=True), expected[[name, f"{name}_std"]].T, 1e-5)
+
+
 def test_settings_keys_and_calibrations_open():
     setup = deployed_setup(FOLDER / "swarm.toml", "north", FOLDER / "site.toml")
     assert setup.site.expert.inputs.columns == ("a", "b", "c") and setup.keys.public == setup.roster.agents["north"].key

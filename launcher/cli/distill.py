@@ -9,10 +9,12 @@ from peerfuse._files import check_writable
 from peerfuse.errors import InputError
 from peerfuse.launcher.cli.common import Json, Key, RuleName, Seed, SwarmPath, Via, open_swarm, warm_up
 from peerfuse.launcher.cli.saving import ModelPath, save_model
-from peerfuse.launcher.console import print_table, working
+from peerfuse.launcher.console import print_table, progress_bar, say
 
 if TYPE_CHECKING:
-    pass
+    from peerfuse.client.estimator import FusedModel
+
+COLUMNS_SHOWN = 10
 
 
 def distill(
@@ -21,9 +23,15 @@ def distill(
     probes: Annotated[
         Path | None, typer.Option(help="Unlabelled rows to imitate the swarm on; else the sites' own.")
     ] = None,
-    surrogate: Annotated[str, typer.Option(help="kernel, linear or neural.")] = "kernel",
+    surrogate: Annotated[
+        str, typer.Option(help="auto blends forest and kernel. Or one of those, glm, linear or neural.")
+    ] = "auto",
     solver: Annotated[str, typer.Option(help="auto, or colbi for the paper's iteration.")] = "auto",
     use_labels: Annotated[bool, typer.Option("--use-labels", help="Sites that allow it add their labels.")] = False,
+    family: Annotated[
+        str | None, typer.Option(help="gaussian, binomial or poisson; by default it follows the target.")
+    ] = None,
+    site_effects: Annotated[bool, typer.Option("--site-effects", help="A glm gives each site an intercept.")] = False,
     rule: RuleName = None,
     iterations: Annotated[int, typer.Option(help="For the colbi solver.")] = 60,
     schedule: Annotated[str | None, typer.Option(help="once, or rounds as in the paper.")] = None,
@@ -48,9 +56,24 @@ def distill(
     for path in filter(None, (output, trace)):
         check_writable(path)
     rows = read_table(probes) if probes else None
-    with open_swarm(swarm, key) as running, working("distilling"):
-        how: dict[str, Any] = {"rule": rule, "iterations": iterations, "schedule": schedule, "seed": seed, "via": via}
-        model = running.distill(rows, surrogate=surrogate, solver=solver, use_labels=use_labels, **how)
+
+    with open_swarm(swarm, key) as running, progress_bar("growing the forest") as progress:
+        model = running.distill(
+            rows,
+            surrogate=surrogate,
+            solver=solver,
+            use_labels=use_labels,
+            family=family,
+            site_effects=site_effects,
+            rule=rule,
+            iterations=iterations,
+            schedule=schedule,
+            seed=seed,
+            via=via,
+            progress=progress,
+            on_estimate=_say_estimate,
+        )
+
     details = save_model(model, output, as_json)
     if trace and model.trace:
         away = {
@@ -58,13 +81,36 @@ def distill(
         }
         write_table(pd.DataFrame(away).rename_axis("iteration").reset_index(), trace)
     if not as_json:
-        _print_distilled(details)
+        _print_model(model, details)
+        _print_errors(details)
 
 
-def _print_distilled(details: dict[str, Any]) -> None:
-    print(f"A {details['surrogate']} surrogate with {details['features']:,} features and ridge {details['ridge']:.2g}.")
+def _say_estimate(size: int) -> None:
+    megabytes = float(f"{max(size / 1e6, 0.1):.2g}")
+    say(f"about {megabytes:,g} MB will pass between the sites")
+
+
+def _print_model(model: "FusedModel", details: dict[str, Any]) -> None:
+    if details["surrogate"] == "glm":
+        print(f"A {details['family']} glm on {details['rows']:,} rows, with 95% intervals:")
+        table = model.summary()
+    elif "trees" in details:
+        blended = f", blended with {details['kernel_share']:.0%} of a kernel" if details["kernel_share"] else ""
+        print(f"A forest of {details['trees']:,} trees{blended}. The columns that mattered most:")
+        table = model.summary().head(COLUMNS_SHOWN)
+    else:
+        kind, features, ridge = details["surrogate"], details["features"], details["ridge"]
+        print(f"A {kind} surrogate with {features:,} features and ridge {ridge:.2g}.")
+        return
+    print_table([table.index.name, *table.columns], table.itertuples())
+
+
+def _print_errors(details: dict[str, Any]) -> None:
     if details["holdout_error"] is not None:
-        print(f"Error on the sites' holdouts, which also tuned it: {details['holdout_error']:.4g}")
+        tuned = "" if details["surrogate"] == "glm" else ", which also tuned it"
+        print(f"Error on the sites' holdouts{tuned}: {details['holdout_error']:.4g}")
+    if contest := details["beside_own_models"]:
+        print(f"Error of the sites' own models there: {contest['own_error']:.4g}")
     if details.get("gap_to_one_sum") is not None:
         print(f"Every agent's weights are within {details['gap_to_one_sum']:.1g} of the one-sum solution.")
     fidelity = details["fidelity"] or {}

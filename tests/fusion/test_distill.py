@@ -176,7 +176,7 @@ def test_the_theory_s_formulas():
 def test_killing_an_agent_part_way_gives_the_survivors_model(sites):
     with LocalSwarm(sites, target="y") as swarm:
         swarm.kill("s1", step=8)
-        model = swarm.distill()
+        model = swarm.distill(surrogate="kernel")
     assert model.contributors == ["s0", "s2", "s3", "s4"] and list(model.missing) == ["s1"]
     survivors = distilled(InMemory({name: sites[name] for name in model.contributors}, "y", masked=True))
     np.testing.assert_allclose(model.predict(TEST), survivors.predict(TEST), atol=1e-5)
@@ -201,7 +201,8 @@ def test_the_file_outlives_the_swarm_and_damage_is_explained(trial_swarm, tmp_pa
     assert is_regressor(model) and summary["fusion"]["error"] == pytest.approx(
         np.sqrt(np.mean((out.prediction - labelled.y) ** 2))
     )
-    assert set(np.load(path, allow_pickle=False)) == {"info", "projection", "offset", "weights", "spread"}
+    of_the_kernel, of_the_forest = {"projection", "offset", "weights"}, {"splits", "sizes", "leaves"}
+    assert set(np.load(path, allow_pickle=False)) == {"info", "spread", *of_the_kernel, *of_the_forest}
 
     whole = path.read_bytes()
     with zipfile.ZipFile(path) as old, zipfile.ZipFile(swapped := io.BytesIO(), "w") as new:
