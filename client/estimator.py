@@ -1,5 +1,6 @@
 """A model that the swarm made, as a scikit-learn estimator that needs no agent."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
+from peerfuse._files import check_writable, write_whole
 from peerfuse._types import Array
 from peerfuse.client.predicting import check_coverage
 from peerfuse.client.result import best_labels, prediction_frame
@@ -111,6 +113,21 @@ class FusedModel(BaseEstimator):  # type: ignore[misc]
         """Write the file that `peerfuse.load` opens."""
         self.stored.save(path)
 
+    def export(self, path: str | Path, rows: Any = None) -> None:
+        """Write the model as ONNX, once the graph has been checked against it. Needs the extra `onnx`.
+
+        The graph has an input of shape [n, 1] for each column, under its name: strings for text, and else doubles.
+        Its outputs are `prediction`, and `std` or `probabilities`.
+
+        Args:
+            path: The file to write.
+            rows: More rows to check it on. A kernel, linear or neural surrogate takes its categories from them.
+        """
+        from peerfuse.fusion.export.exporting import to_onnx
+
+        check_writable(Path(path))
+        write_whole(path, to_onnx(self.stored, None if rows is None else self._own_columns(rows)))
+
     def to_frame(self, rows: Any, coverage: float = 0.9) -> pd.DataFrame:
         """The table that `peerfuse predict` writes for these rows."""
         check_coverage(coverage)
@@ -124,15 +141,20 @@ class FusedModel(BaseEstimator):  # type: ignore[misc]
         )
 
     @cached_property
-    def _predictor(self) -> Any:
+    def _predictor(self) -> Callable[[Rows], Predictions]:
         return predictor(self.stored)
 
     def answer(self, data: Any) -> Predictions:
-        rows, info = Rows.of(data), self.stored.info
+        rows = self._own_columns(data)
+        if len(rows) <= CHUNK:
+            return self._predictor(rows)
+        return joined([self._predictor(rows.take(slice(at, at + CHUNK))) for at in range(0, len(rows), CHUNK)])
+
+    def _own_columns(self, data: Any) -> Rows:
+        rows, info = Rows.of(data).flattened(), self.stored.info
         if not len(rows):
             raise InputError("there are no rows to predict")
-        if rows.shape:  # a model of pixels takes images
-            rows = Rows.of(rows.values.reshape(len(rows), -1))
+
         if rows.named and info.named:
             found = match_names(info.columns, rows.names)
             if absent := [name for name in info.columns if name not in found]:
@@ -144,9 +166,7 @@ class FusedModel(BaseEstimator):  # type: ignore[misc]
             sources = [name for name in rows.names if name != info.target]
             if len(sources) != len(info.columns):
                 raise InputError(f"the model takes {len(info.columns)} columns, but the rows have {len(sources)}")
-        rows = replace(rows.select(sources, info.columns), named=True)
-        parts = [self._predictor(rows.take(slice(at, at + CHUNK))) for at in range(0, len(rows), CHUNK)]
-        return joined(parts)
+        return replace(rows.select(sources, info.columns), named=True)
 
 
 class FusedRegressor(RegressorMixin, FusedModel):  # type: ignore[misc]
@@ -181,7 +201,7 @@ def load(path: str | Path) -> FusedModel:
         path: The model file.
 
     Returns:
-        A fitted scikit-learn estimator, which also has `to_frame`, `save`, `contributors`, `missing` and `info`.
+        A fitted scikit-learn estimator, with `to_frame`, `save`, `export`, `contributors`, `missing` and `info`.
     """
     model = as_estimator(Stored.read(path))
     try:

@@ -1,0 +1,158 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from distilling import distil, lenders, shops
+from helpers import ROOT, InMemory, regression_table
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.svm import LinearSVC
+
+import peerfuse
+from peerfuse import InputError, PeerfuseError, Site
+from peerfuse.client.estimator import as_estimator
+from peerfuse.fusion.ensemble.ensemble import ENSEMBLE
+from peerfuse.fusion.export import forest
+from peerfuse.fusion.forest import race
+from peerfuse.fusion.runtime.job import NoOptions
+
+onnxruntime = pytest.importorskip("onnxruntime")
+SHOPS, NEW = shops(450)[0], shops(300, 1)[0]
+TARGETS = {
+    "counts": SHOPS.y,
+    "numbers": np.log1p(SHOPS.y) * 100 - 50,
+    "two": SHOPS.y > 4,
+    "three": np.array(["few", "some", "many"])[np.digitize(SHOPS.y, [2, 8])],
+}
+
+
+@pytest.fixture(autouse=True)
+def short_race(monkeypatch):
+    monkeypatch.setattr(race, "MOST_ROUNDS", race.LAP)
+
+
+def made(surrogate, target, **settings):
+    return distil(
+        InMemory(lenders(SHOPS.assign(y=TARGETS[target]), **settings), "y", masked=True), surrogate, use_labels=True
+    )
+
+
+def assert_same_answers(model, path, rows):
+    session = onnxruntime.InferenceSession(path)
+    assert [(port.name, port.shape[1]) for port in session.get_inputs()] == [
+        (name, 1) for name in model.info["columns"]
+    ]
+
+    def tensor(port):
+        column = rows[port.name]
+        if column.dtype.kind == "M":
+            column = (column - pd.Timestamp(0)).dt.total_seconds()
+        return column.to_numpy(object if "string" in port.type else float)[:, None]
+
+    inputs = {port.name: tensor(port) for port in session.get_inputs()}
+    if model.info["classes"]:
+        prediction, proba = session.run(["prediction", "probabilities"], inputs)
+        np.testing.assert_allclose(proba, model.predict_proba(rows), atol=1e-5)
+        answered = ~np.isnan(proba[:, 0])
+        assert prediction[answered].tolist() == model.predict(rows)[answered].tolist()
+    else:
+        said = session.run(["prediction", "std"], inputs)
+        np.testing.assert_allclose(said[0], model.predict(rows), 1e-5, 1e-3)
+        answered = ~np.isnan(said[0])
+        np.testing.assert_allclose(said[1][answered], model.predict(rows, return_std=True)[1][answered], 1e-4)
+    assert answered.mean() > 0.5
+
+
+@pytest.mark.parametrize(
+    ("surrogate", "target"),
+    [
+        ("auto", "numbers"),
+        ("auto", "three"),
+        ("forest", "counts"),
+        ("forest", "two"),
+        ("glm", "numbers"),
+        ("glm", "two"),
+        ("kernel", "numbers"),
+        ("linear", "three"),
+        pytest.param("neural", "numbers", marks=pytest.mark.slow),
+    ],
+)
+def test_a_distilled_model_s_graph_gives_its_answers(surrogate, target, tmp_path):
+    model, rows = made(surrogate, target), NEW.copy()
+    rows.loc[0, "noise"], rows.loc[1, "town"] = np.inf, "YORK"
+    if surrogate in ("auto", "forest", "glm"):
+        rows.loc[2, "town"] = "Nowhere"
+        model.export(tmp_path / "m.onnx")
+    else:
+        with pytest.raises(InputError, match="categories of town"):
+            model.export(tmp_path / "m.onnx")
+        model.export(tmp_path / "m.onnx", rows)
+    assert_same_answers(model, tmp_path / "m.onnx", rows)
+
+
+def test_codes_and_the_target_s_range_are_in_the_graph(tmp_path):
+    def coded(table):
+        return table.assign(town=table.town.map({"Ely": 7, "Hull": 3, "None": 100, "York": 20}))
+
+    swarm = InMemory(lenders(coded(SHOPS), types={"town": "category"}), "y", masked=True)
+    model = as_estimator(
+        distil(swarm, "glm", use_labels=True, family="poisson").stored.described(target_range=(2, None))
+    )
+    model.export(tmp_path / "m.onnx")
+    assert_same_answers(model, tmp_path / "m.onnx", coded(NEW))
+    assert np.nanmin(model.predict(coded(NEW))) == 2
+
+
+@pytest.mark.parametrize("name", ["distilled", pytest.param("ensemble-s0", marks=pytest.mark.slow), "trained"])
+def test_the_first_release_s_files_export(name, tmp_path):
+    model = peerfuse.load(ROOT / f"tests/formats/1/{name}.npz")
+    model.export(tmp_path / "m.onnx")
+    assert_same_answers(model, tmp_path / "m.onnx", regression_table(50))
+
+
+@pytest.mark.slow
+def test_an_ensemble_of_unlike_classifiers_becomes_one_graph(tmp_path):
+    table = SHOPS.assign(y=TARGETS["three"]).drop(columns="day").dropna()
+    two_classes = table[table.y != "few"]
+    encode = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["town"]), remainder="passthrough")
+    sites = {
+        "a": (make_pipeline(encode, LogisticRegression()), table),
+        "b": (RandomForestClassifier(5, random_state=0), two_classes[["noise", "price", "y"]]),
+        "c": (LinearSVC(), table[["price", "y"]]),
+    }
+    sites = {
+        name: Site(model.fit(own.drop(columns="y"), own.y), holdout_data=own) for name, (model, own) in sites.items()
+    }
+    model = as_estimator(InMemory(sites, "y").ask(ENSEMBLE, NoOptions()).model)
+    assert model.contributors == ["a", "b", "c"]
+    model.export(tmp_path / "m.onnx")
+    assert_same_answers(model, tmp_path / "m.onnx", NEW)
+
+
+def test_a_graph_that_answers_otherwise_is_not_written(tmp_path, monkeypatch):
+    model = peerfuse.load(ROOT / "tests/formats/2/counts.npz")
+    monkeypatch.setattr(forest, "SMALLEST_COUNT", 0.1)
+    with pytest.raises(PeerfuseError, match="differs from the model"):
+        model.export(tmp_path / "m.onnx")
+    with pytest.raises(InputError, match="`export`"):
+        model.save(tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_graph_runs_where_peerfuse_can_t_be_imported(tmp_path):
+    model = peerfuse.load(ROOT / "tests/formats/1/distilled.npz")
+    model.export(tmp_path / "m.onnx")
+    program = (
+        "import sys; sys.modules['peerfuse'] = sys.modules['onnx'] = None; import onnxruntime; "
+        "session = onnxruntime.InferenceSession(sys.argv[1]); "
+        "print(session.run(['prediction'], {'a': [[1.0]], 'b': [[2.0]], 'c': [[0.5]]})[0][0])"
+    )
+    quiet = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
+    said = subprocess.check_output([sys.executable, "-c", program, tmp_path / "m.onnx"], env=quiet)
+    assert float(said) == pytest.approx(model.predict([[1, 2, 0.5]])[0], 1e-5)
