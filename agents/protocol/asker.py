@@ -18,6 +18,7 @@ from peerfuse.agents.protocol.preference import Preference
 from peerfuse.agents.protocol.window import FIRST
 from peerfuse.errors import InputError
 from peerfuse.fusion.runtime.packing import WireError
+from peerfuse.fusion.survey.survey import SURVEY
 
 STAGGER = 0.2  # wait this long for an agent's hello before dialling more
 OTHER_SIDE = 1.0  # after a refusal for want of quorum, look this long for agents that it couldn't reach
@@ -35,6 +36,7 @@ class _Job:
     deadline: float
     agent: str | None = None  # the one that has it
     dialled: list[str] = field(default_factory=list)  # those whose hello it waits for
+    sent_ahead: str | None = None  # one of those, that was sent the job without waiting
     ruled_out: set[str] = field(default_factory=set)
     failures: dict[str, str] = field(default_factory=dict)
     refusal: Answer | None = None  # for want of quorum, from the largest side so far
@@ -103,7 +105,10 @@ class Asker:
             except WireError as error:
                 self._lose(peer, str(error), may_redial=False)
                 return
-            if isinstance(answer, Answer) and (job := self._under_way.get(answer.job)) and job.agent == peer:
+            job = self._under_way.get(answer.job) if isinstance(answer, Answer) else None
+            if job and job.sent_ahead == peer:
+                self._hand_over(job, peer, now)
+            if job and job.agent == peer and isinstance(answer, Answer):
                 self._answered(job, answer, now)
 
     def closed(self, peer: str, cause: str, now: float) -> None:
@@ -172,6 +177,9 @@ class Asker:
 
         for name in names:
             self._dial(name, now)
+        if names == [first] and not job.dialled and job.ask.kind == SURVEY.name and not self._links[first].up:
+            job.sent_ahead = first  # it is an asker's first question, and costs an agent nothing if another wins
+            self._links[first].send(encode(job.ask), now, job.ask.job)
         job.dialled += names
         if names:
             job.dial_at = now + (self._roster.peer_timeout if names == [job.via] else STAGGER)
@@ -187,9 +195,10 @@ class Asker:
         except InputError as too_large:
             self._finish(job, Answer(job.ask.job, problem=Problem("input", str(too_large))))
             return
-        job.agent, job.dialled = agent, []
+        if agent != job.sent_ahead:
+            self._links[agent].send(message, now, job.ask.job)
+        job.agent, job.dialled, job.sent_ahead = agent, [], None
         del self._searching[job.ask.job]
-        self._links[agent].send(message, now, job.ask.job)
 
     def _answered(self, job: _Job, answer: Answer, now: float) -> None:
         agent, problem = job.agent, answer.problem
@@ -232,6 +241,8 @@ class Asker:
                 continue
             if peer in job.failures or not may_redial:
                 job.ruled_out.add(peer)
+            if peer == job.sent_ahead:
+                job.sent_ahead = None
             job.failures.setdefault(peer, cause)
             job.dialled = [name for name in job.dialled if name != peer]
             self._search_again(job, -math.inf)

@@ -35,7 +35,7 @@ class AskerLinks:
                 return []
             emit = partial(self._outbox.send, peer)
             self._links[peer] = Link(self._end, roster.name, roster.peer_timeout, emit, now)
-            self._links[peer].pause(now)
+            self._links[peer].to_asker = True
         return self._links[peer].receive(frame, now)
 
     def send(self, peer: str, message: bytes, job: int, now: float) -> None:

@@ -3,7 +3,8 @@
 The rules:
 
 - Each end has an epoch, which rises whenever it gives the link up. A frame names the sender's epoch and the
-  receiver's. The link is up once a frame has named ours, which proves that it works both ways.
+  receiver's. The link is up once a frame has named ours, which proves that it works both ways. An
+  asker's link needs no such proof, as it has a connection of its own: its first question may come with its hello.
 - A higher epoch from the peer means that it restarted or gave up, so we start again too. Nothing sent under
   old epochs is ever delivered.
 - A frame is sent again only when the peer reports a gap, never on a timer: TCP under a slow link loses nothing.
@@ -57,6 +58,7 @@ def is_hello(frame: bytes) -> bool:
 
 class Link:
     def __init__(self, end: End, swarm: str, timeout: float, emit: Callable[[bytes], None], now: float) -> None:
+        self.to_asker = False
         self._end, self.timeout, self._emit = end, timeout, emit
         self._tag = hashlib.sha256(swarm.encode()).digest()[:8]
         self.mismatch = ""  # set when the peer turns out to be of another swarm or version
@@ -130,7 +132,7 @@ class Link:
             self.pause(now)
         if kind == BEAT:
             self.heartbeats.hear(frame[HEADER.size :], now, loaded=self.window.makes_a_queue or bool(self._chunks))
-        if target != self.epoch:
+        if target != self.epoch and not (self.to_asker and target == 0):
             header = HEADER.pack(version, tag, BEAT, self.epoch, source, self._sent, self._received)
             self._emit(header + self.heartbeats.body(now, self._end.awareness.patience))
             return []

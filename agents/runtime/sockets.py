@@ -13,6 +13,7 @@ import select
 import socket
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -38,6 +39,7 @@ FAILURES: dict[int, str] = {
 }
 NO_DESCRIPTORS = "this process has too many open files; close some, or raise `ulimit -n`"
 SPARE_DESCRIPTORS = 16
+FRAMES_KEPT = 4  # while a name is looked up
 BURST = 64  # frames read from one socket before the others get a turn
 # pyzmq's enums, and the Python wrappers round its methods, are too slow for the hot path.
 EVENTS, POLLIN, NOBLOCK, MORE = zmq.EVENTS, int(zmq.POLLIN), int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
@@ -72,7 +74,7 @@ class Sockets:
         self._stirred: set[Socket] = set()  # ZeroMQ's descriptor only signals a change, which a send may swallow
         self._dialled: dict[str, Dialled] = {}
         self._routes: dict[str, bytes] = {}  # peers last heard through the ROUTER
-        self._looking_up: dict[str, bytes | None] = {}  # with the frame to send once the address is known
+        self._looking_up: dict[str, deque[bytes]] = {}  # with the last frames, to send once the address is known
         self._posted: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._names = itertools.count()
         self._recheck_at = float("inf")
@@ -234,7 +236,8 @@ class Sockets:
     def _look_up(self, peer: str, address: str, frame: bytes) -> None:
         """Off the loop, and never in ZeroMQ, where one slow lookup stalls every socket."""
         host, port = split_address(address)
-        under_way, self._looking_up[peer] = peer in self._looking_up, frame
+        under_way = peer in self._looking_up
+        self._looking_up.setdefault(peer, deque(maxlen=FRAMES_KEPT)).append(frame)
 
         def look() -> None:
             try:
@@ -243,14 +246,16 @@ class Sockets:
                 found = None
             self.post(partial(self._dial, peer, found, port, host))
 
+        if under_way:
+            return
         if _is_number(host):  # posted, so that the machine hears of a failure before it is next due
             self.post(partial(self._dial, peer, host, port, host))
-        elif not under_way:
+        else:
             threading.Thread(target=look, daemon=True).start()
 
     def _dial(self, peer: str, ip: str | None, port: int, host: str) -> None:
-        frame = self._looking_up.pop(peer, None)
-        if frame is None or peer not in self._roster.agents or peer in self._routes or peer in self._dialled:
+        frames = self._looking_up.pop(peer, None)
+        if not frames or peer not in self._roster.agents or peer in self._routes:
             return
         if ip is None:
             self._machine.closed(peer, f"name lookup failed for {host}", time.monotonic())
@@ -262,7 +267,8 @@ class Sockets:
         dealer.curve_serverkey, dealer.reconnect_ivl = self._roster.agents[peer].key.encode(), 60_000
         self._dialled[peer] = Dialled(dealer, self._watch(dealer, sum(FAILURES), partial(self._dial_failed, peer)))
         dealer.connect(_endpoint(ip, port))
-        self.send(peer, frame)
+        for frame in frames:
+            self.send(peer, frame)
 
     def _close_dealer(self, peer: str) -> None:
         if dialled := self._dialled.pop(peer, None):
@@ -274,7 +280,7 @@ class Sockets:
         self._routes.pop(peer, None)
         self._close_dealer(peer)
         if peer in self._looking_up:
-            self._looking_up[peer] = None
+            self._looking_up[peer].clear()
 
 
 def resolve(host: str) -> str:
