@@ -19,6 +19,7 @@ from peerfuse.launcher.cli.describe import describe
 from peerfuse.launcher.cli.distill import distill
 from peerfuse.launcher.cli.ensemble import ensemble
 from peerfuse.launcher.cli.evaluate import evaluate
+from peerfuse.launcher.cli.export import export
 from peerfuse.launcher.cli.keygen import keygen
 from peerfuse.launcher.cli.predict import predict
 from peerfuse.launcher.cli.reproduce import reproduce
@@ -33,7 +34,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 PANELS = {
     "Try it": (demo, split),
     "Ask a swarm": (predict, evaluate, calibrate, describe),
-    "Make one model": (distill, ensemble, train),
+    "Make one model": (distill, ensemble, train, export),
     "Run a swarm": (up, agent, status, keygen, deploy),
     "Put it to the test": (chaos, simulate, reproduce),
 }
