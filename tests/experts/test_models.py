@@ -135,7 +135,7 @@ def test_a_swarm_of_four_libraries_with_text_columns_and_different_codings(tmp_p
     boosted = xgboost.XGBClassifier(n_estimators=5, enable_categorical=True).fit(typed, y == "low")
     light = lightgbm.LGBMClassifier(n_estimators=5, verbose=-1, n_jobs=1).fit(typed[["job", "c"]], y)
     x.assign(level=y).to_csv(tmp_path / "train.csv", index=False)
-    data = {"train_data": tmp_path / "train.csv"}
+    data = {"train_data": tmp_path / "train.csv", "categories": {"job": list(typed.job.cat.categories)}}
     with pytest.raises(InputError, match="set `labels`"):
         load_site("xgb", Site(boosted, **data), "level")
     sites = {
