@@ -25,8 +25,8 @@ def find_running(path: Path, key: str | Path | None) -> Swarm | None:
             raise InputError(f"{key} is an agent's key; asking needs a key of its own, listed under [askers.NAME]")
         return Swarm(Session(roster, keys))
     if found := registry.look_up(path):
-        agents = {name: Peer(*peer) for name, peer in found["agents"].items()}
-        return Swarm(Session(file.roster(folder, agents, {}), KeyPair(*found["keys"]), local=True))
+        agents = {name: Peer(*peer) for name, peer in found.agents.items()}
+        return Swarm(Session(file.roster(folder, agents, {}), KeyPair(*found.keys), local=True))
     return None
 
 

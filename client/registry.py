@@ -6,13 +6,20 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from peerfuse.errors import InputError, warn
 
 ENTRY_VERSION = 1
+
+
+class Running(NamedTuple):
+    """In plain strings, so that a command can look before its heavy imports."""
+
+    agents: Mapping[str, tuple[str | None, str]]  # each one's address and public key
+    keys: tuple[str, str]  # the asker's, public and secret
 
 
 def _entry(swarm: Path) -> Path:
@@ -30,7 +37,7 @@ def _digest(swarm: Path) -> str:
 
 
 @contextlib.contextmanager
-def claim(swarm: Path) -> Iterator[Callable[[Any, Any], None]]:
+def claim(swarm: Path) -> Iterator[Callable[[Running], None]]:
     """Held while `up` runs. The lock goes with the process, so an entry that a crash left behind is ignored."""
     path = _entry(swarm)
     with path.open("a+") as file:
@@ -40,8 +47,8 @@ def claim(swarm: Path) -> Iterator[Callable[[Any, Any], None]]:
             raise InputError(f"{swarm} is already up; use it, or stop that `peerfuse up` first") from None
         file.truncate(0)
 
-        def publish(agents: Any, keys: Any) -> None:
-            json.dump({"version": ENTRY_VERSION, "digest": _digest(swarm), "agents": agents, "keys": keys}, file)
+        def publish(running: Running) -> None:
+            json.dump({"version": ENTRY_VERSION, "digest": _digest(swarm), **running._asdict()}, file)
             file.flush()
 
         try:
@@ -50,9 +57,9 @@ def claim(swarm: Path) -> Iterator[Callable[[Any, Any], None]]:
             path.unlink(missing_ok=True)
 
 
-def look_up(swarm: Path) -> dict[str, Any] | None:
-    """The running swarm's `agents` and the asker's `keys`."""
-    entry: dict[str, Any] = {}
+def look_up(swarm: Path) -> Running | None:
+    """None if no `peerfuse up` holds the file."""
+    entry = {}
     with contextlib.suppress(FileNotFoundError, json.JSONDecodeError), _entry(swarm).open() as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -62,4 +69,4 @@ def look_up(swarm: Path) -> dict[str, Any] | None:
         return None
     if entry["digest"] != _digest(swarm):
         warn(f"{swarm} has changed since `peerfuse up` started; its agents still have the old settings")
-    return entry
+    return Running(entry["agents"], entry["keys"])

@@ -19,7 +19,7 @@ def up(swarm: SwarmPath) -> None:
     if read_settings(SwarmFile, swarm).deployed:
         raise InputError(f"{swarm} has public keys, so each site runs its own `peerfuse agent`")
     with registry.claim(swarm) as publish, LocalSwarm(swarm, log_level=logging.INFO) as running:
-        publish(running.session.roster.agents, running.asker_keys)
+        publish(registry.Running(running.session.roster.agents, running.asker_keys))
         hangups: list[int] = []
         signal.signal(signal.SIGHUP, lambda number, _: hangups.append(number))
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
