@@ -6,7 +6,6 @@ peer was last heard, so a link works both ways whichever end opened it.
 """
 
 import contextlib
-import ipaddress
 import itertools
 import queue
 import select
@@ -27,6 +26,7 @@ from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.config.roster import Roster
 from peerfuse.agents.config.settings import split_address
 from peerfuse.agents.protocol.link import MAX_FRAME
+from peerfuse.agents.runtime.addresses import endpoint, is_number, resolve
 from peerfuse.errors import InputError, PeerfuseError
 
 Socket = zmq.Socket[bytes]
@@ -155,11 +155,11 @@ class Sockets:
         return sock
 
     def _watch(self, sock: Socket, events: int, reader: Callable[[Socket], None]) -> Socket:
-        endpoint = f"inproc://monitor-{next(self._names)}"
-        sock.monitor(endpoint, events)
+        address = f"inproc://monitor-{next(self._names)}"
+        sock.monitor(address, events)
         monitor = self._socket(zmq.PAIR, reader)
         monitor.rcvhwm = 0  # a full queue would block ZeroMQ's I/O thread
-        monitor.connect(endpoint)
+        monitor.connect(address)
         return monitor
 
     def _discard(self, sock: Socket) -> None:
@@ -176,7 +176,7 @@ class Sockets:
             router.curve_server, router.router_mandatory = True, True
             router.zap_domain, router.zap_enforce_domain = b"peerfuse", True
             self._watch(router, zmq.EVENT_DISCONNECTED, self._someone_left)
-            router.bind(_endpoint(host, port))
+            router.bind(endpoint(host, port))
         except (zmq.ZMQError, OSError) as error:
             cause = "the port is in use" if error.errno == zmq.EADDRINUSE else error.strerror
             raise InputError(f"can't listen on {address}: {cause}; choose another `address` or `listen`") from None
@@ -248,7 +248,7 @@ class Sockets:
 
         if under_way:
             return
-        if _is_number(host):  # posted, so that the machine hears of a failure before it is next due
+        if is_number(host):  # posted, so that the machine hears of a failure before it is next due
             self.post(partial(self._dial, peer, host, port, host))
         else:
             threading.Thread(target=look, daemon=True).start()
@@ -266,7 +266,7 @@ class Sockets:
         dealer = self._secured(zmq.DEALER, partial(self._read_dealer, peer), ip)
         dealer.curve_serverkey, dealer.reconnect_ivl = self._roster.agents[peer].key.encode(), 60_000
         self._dialled[peer] = Dialled(dealer, self._watch(dealer, sum(FAILURES), partial(self._dial_failed, peer)))
-        dealer.connect(_endpoint(ip, port))
+        dealer.connect(endpoint(ip, port))
         for frame in frames:
             self.send(peer, frame)
 
@@ -283,12 +283,6 @@ class Sockets:
             self._looking_up[peer].clear()
 
 
-def resolve(host: str) -> str:
-    """IPv4 first, because that is where an agent listens unless it is told otherwise."""
-    found: list[Any] = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
-    return str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
-
-
 def _descriptors_to_spare() -> bool:
     """libzmq aborts the whole process if it can't get one."""
     try:
@@ -298,15 +292,3 @@ def _descriptors_to_spare() -> bool:
     except OSError:
         return False
     return True
-
-
-def _is_number(host: str) -> bool:
-    try:
-        ipaddress.ip_address(host)
-    except ValueError:
-        return False
-    return True
-
-
-def _endpoint(ip: str, port: int) -> str:
-    return f"tcp://[{ip}]:{port}" if ":" in ip else f"tcp://{ip}:{port}"
