@@ -12,7 +12,7 @@ from functools import partial
 from peerfuse.agents.config.roster import Roster
 from peerfuse.agents.protocol.awareness import Awareness
 from peerfuse.agents.protocol.effects import Effects, Outbox
-from peerfuse.agents.protocol.link import End, Link
+from peerfuse.agents.protocol.link import Body, End, Link
 from peerfuse.agents.protocol.messages import Answer, Ask, Cancel, Problem, decode, encode
 from peerfuse.agents.protocol.preference import Preference
 from peerfuse.agents.protocol.window import FIRST
@@ -87,7 +87,7 @@ class Asker:
             self._links[job.agent].send(encode(Cancel(number)), now)
         self._forget(job)
 
-    def receive(self, peer: str, frame: bytes, now: float) -> None:
+    def receive(self, peer: str, frame: Body, now: float) -> None:
         link = self._links.get(peer)
         if link is None:
             return

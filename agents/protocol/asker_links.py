@@ -5,7 +5,7 @@ from functools import partial
 
 from peerfuse.agents.config.roster import Roster
 from peerfuse.agents.protocol.effects import Outbox
-from peerfuse.agents.protocol.link import End, Link, is_hello
+from peerfuse.agents.protocol.link import Body, End, Link, is_hello
 
 MAX_ASKER_LINKS = 512
 
@@ -28,7 +28,7 @@ class AskerLinks:
     def due(self) -> float:
         return min([link.due for link in self._links.values()], default=math.inf)
 
-    def receive(self, peer: str, frame: bytes, roster: Roster, now: float) -> list[bytes]:
+    def receive(self, peer: str, frame: Body, roster: Roster, now: float) -> list[bytes]:
         if peer not in self._links:
             if not is_hello(frame) or len(self._links) >= MAX_ASKER_LINKS:
                 self._outbox.hang_up(peer)

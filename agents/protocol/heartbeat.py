@@ -27,7 +27,7 @@ class Heartbeats:
     def body(self, now: float, patience: float) -> bytes:
         return BODY.pack(now, now + self._their_lead, patience)
 
-    def hear(self, body: bytes, now: float, loaded: bool) -> None:
+    def hear(self, body: bytes | memoryview, now: float, loaded: bool) -> None:
         """On a link that is `loaded` with bulk, a beat has queued, and can only show the round trip to be shorter."""
         if len(body) != BODY.size:
             return

@@ -48,7 +48,7 @@ class End(NamedTuple):
     awareness: Awareness
 
 
-def is_hello(frame: bytes) -> bool:
+def is_hello(frame: Body) -> bool:
     """Whether a frame may open a link that we don't have: it names no epoch of ours, or isn't of our version."""
     if len(frame) < HEADER.size:
         return False
@@ -117,7 +117,7 @@ class Link:
         if self._backlog.discard(topic):
             self._send_numbered(ABANDON, b"", now)
 
-    def receive(self, frame: bytes, now: float) -> list[bytes]:
+    def receive(self, frame: Body, now: float) -> list[bytes]:
         """The messages that this frame completes. The link was lost meanwhile if `epoch` has changed."""
         if len(frame) < HEADER.size:
             return []

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable
 from functools import partial
 
 from peerfuse.agents.config.roster import Roster
-from peerfuse.agents.protocol.link import HELLO_EVERY, End, Link, is_hello
+from peerfuse.agents.protocol.link import HELLO_EVERY, Body, End, Link, is_hello
 from peerfuse.agents.protocol.messages import News, encode
 from peerfuse.topology.delays import to_tell
 from peerfuse.topology.membership import Membership, Record
@@ -73,7 +73,7 @@ class Mesh:
         for link in self.links.values():
             link.discard(topic, now)
 
-    def receive(self, peer: str, frame: bytes, now: float) -> list[bytes]:
+    def receive(self, peer: str, frame: Body, now: float) -> list[bytes]:
         if peer not in self.links:
             if not is_hello(frame) or peer not in self.roster.allowed[self.name]:
                 return []

@@ -26,7 +26,7 @@ from peerfuse.agents.protocol.calls import Booking, CallEnd, Calls
 from peerfuse.agents.protocol.effects import Effects, Outbox, Returned
 from peerfuse.agents.protocol.fault_player import FaultPlayer
 from peerfuse.agents.protocol.held import Held
-from peerfuse.agents.protocol.link import End
+from peerfuse.agents.protocol.link import Body, End
 from peerfuse.agents.protocol.mesh import Mesh
 from peerfuse.agents.protocol.messages import (
     Abort,
@@ -94,7 +94,7 @@ class Node:
         parts = self.mesh, self._askers, self._opener, self._calls, self._held, self.player
         return min([part.due for part in parts] + [attempt.deadline for attempt in self.attempts.values()])
 
-    def receive(self, peer: str, frame: bytes, now: float) -> None:
+    def receive(self, peer: str, frame: Body, now: float) -> None:
         self._now = now
         if is_asker(peer):
             messages = self._askers.receive(peer, frame, self.roster, now)

@@ -55,7 +55,7 @@ class Window:
     def chunk_bytes(self) -> int:
         return min(LARGEST_CHUNK, int(self.size) // CHUNKS)
 
-    def hear(self, told: bytes, round_trip: float) -> None:
+    def hear(self, told: bytes | memoryview, round_trip: float) -> None:
         if len(told) != RATE.size or not (rate := RATE.unpack(told)[0]) > 0:
             return
         self._rates.append(rate)

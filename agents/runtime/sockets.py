@@ -25,7 +25,7 @@ from zmq.utils.monitor import parse_monitor_message
 from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.config.roster import Roster
 from peerfuse.agents.config.settings import split_address
-from peerfuse.agents.protocol.link import MAX_FRAME
+from peerfuse.agents.protocol.link import MAX_FRAME, SMALL_BYTES, Body
 from peerfuse.agents.runtime.addresses import endpoint, is_number, resolve
 from peerfuse.errors import InputError, PeerfuseError
 
@@ -48,7 +48,7 @@ _put: Any = zmq.backend.Socket.send
 
 
 class Machine(Protocol):
-    def receive(self, peer: str, frame: bytes, now: float) -> None: ...
+    def receive(self, peer: str, frame: Body, now: float) -> None: ...
 
     def closed(self, peer: str, cause: str, now: float) -> None: ...
 
@@ -196,7 +196,7 @@ class Sockets:
         elif owner and len(frame):
             peer = owner + route.hex() if owner.endswith("#") else owner
             self._routes[peer] = route
-            self._machine.receive(peer, frame.bytes, time.monotonic())
+            self._machine.receive(peer, _contents(frame), time.monotonic())
 
     def _someone_left(self, monitor: Socket) -> None:
         """The event doesn't say who. An empty frame to each, once ZeroMQ has tidied up, finds out."""
@@ -204,9 +204,10 @@ class Sockets:
         self._recheck_at = min(self._recheck_at, time.monotonic() + 0.02)
 
     def _read_dealer(self, peer: str, dealer: Socket) -> None:
-        if frame := dealer.recv():
+        frame = dealer.recv(copy=False)
+        if len(frame):
             self._routes.pop(peer, None)
-            self._machine.receive(peer, frame, time.monotonic())
+            self._machine.receive(peer, _contents(frame), time.monotonic())
 
     def _dial_failed(self, peer: str, monitor: Socket) -> None:
         event = parse_monitor_message(monitor.recv_multipart())["event"]
@@ -281,6 +282,11 @@ class Sockets:
         self._close_dealer(peer)
         if peer in self._looking_up:
             self._looking_up[peer].clear()
+
+
+def _contents(frame: zmq.Frame) -> Body:
+    """A chunk is not copied: it soon will be, when its message is put together."""
+    return frame.bytes if len(frame) <= SMALL_BYTES else frame.buffer
 
 
 def _descriptors_to_spare() -> bool:
