@@ -94,6 +94,11 @@ class Node:
         parts = self.mesh, self._askers, self._opener, self._calls, self._held, self.player
         return min([part.due for part in parts] + [attempt.deadline for attempt in self.attempts.values()])
 
+    @property
+    def jobs_due(self) -> float:
+        """The part of `due` that jobs wait for. It is quick to find."""
+        return min(self._opener.due, self._calls.due, self._held.due)
+
     def receive(self, peer: str, frame: Body, now: float) -> None:
         self._now = now
         if is_asker(peer):
@@ -144,8 +149,9 @@ class Node:
                 self._opener.tick(now)
             for failed in self._calls.tick(now, self.roster.model_timeout):
                 self._resume(failed)
-        if timers:
+        if now >= self._held.due:
             self._send(self._held.release(now))
+        if timers:
             self.player.tick(now)
         return self._outbox.take()
 

@@ -24,7 +24,7 @@ from peerfuse.errors import InputError, one_line
 
 log = logging.getLogger("peerfuse")
 HEALTH_EVERY = 2.0
-BUSY_TICK = 0.02
+BUSY_TICK = 0.1
 READ_EVERY = 0.005
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
@@ -80,19 +80,20 @@ class Agent:
     def _loop(self) -> None:
         node, sockets = self._node, self._sockets
         timers_at = read_at = 0.0
+        view = node.mesh.version  # news of the members must be passed on in good time
         while not self._stopping:
             # Finding the next timer costs as much as a message does. While there is traffic, look only now and then.
             now = time.monotonic()
-            timers = now >= timers_at or node.player.faults is not HEALTHY
+            timers = now >= timers_at or node.mesh.version != view or node.player.faults is not HEALTHY
             node.tick(now, timers).carry_out(sockets, self)
             if timers:
                 self._show_health(now)
-                timers_at = min(node.due, self._healthy_at)
+                timers_at, view = min(node.due, self._healthy_at), node.mesh.version
             else:
                 timers_at = min(timers_at, now + BUSY_TICK)
 
             if not self._calls:
-                sockets.wait(timers_at)
+                sockets.wait(min(timers_at, node.jobs_due))
                 read_at = time.monotonic()
                 continue
             returned, still_ours = self._loop_lock.step_aside(self._calls.popleft())
