@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -41,3 +42,16 @@ def test_links_lead_somewhere_and_everything_public_is_documented():
         assert f"`{key}`" in settings
     for name in [*peerfuse.__all__, *(command.__name__ for commands in PANELS.values() for command in commands)]:
         assert f"`{name}" in reference
+
+
+def test_the_wheel_lists_every_folder():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+    folders = [path.parent for top in listed["package-dir"].values() for path in (ROOT / top).rglob("__init__.py")]
+    names = {".".join(("peerfuse", *folder.relative_to(ROOT).parts)).removesuffix(".api") for folder in folders}
+    assert set(listed["packages"]) == names
+
+
+def test_the_architecture_names_files_that_exist():
+    sources = [str(path) for path in ROOT.glob("[a-z]*/**/*.py")]
+    for name in re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text()):
+        assert any(source.endswith(f"/{name}") for source in sources), name
