@@ -13,6 +13,7 @@ MOST_PATIENCE = 3.0
 CALM_AFTER = 4.0
 
 PATIENCE_PER_LATENESS = 10.0
+USUAL_LATENESS = 0.15  # seconds, for which a healthy loop may be in a model's call
 
 
 class Awareness:
@@ -25,7 +26,7 @@ class Awareness:
         late = now - due
         if now >= self._calm_at:
             self.patience, self._calm_at = 0.0, math.inf
-        if late < NOTICED * timeout:
+        if late < max(NOTICED * timeout, USUAL_LATENESS):
             return
         self.listening_until = now + LISTENING * timeout
         if late < timeout:  # a longer stall was a freeze, and says nothing about the next moments
