@@ -49,6 +49,14 @@ class Tree:
             height[parent] = max(height[parent], height[child] + 1)
         return longest
 
+    def depth_beyond(self, here: str, neighbour: str) -> int:
+        """The hops from `here` to the farthest member that lies through that neighbour."""
+        depth, links = 0, [(here, neighbour)]
+        while links:
+            depth += 1
+            links = [(near, far) for behind, near in links for far in self.neighbours[near] if far != behind]
+        return depth
+
     def next_hop(self, here: str, goal: str) -> str:
         """The neighbour of `here` on the path to `goal`."""
         while goal in self.parents:

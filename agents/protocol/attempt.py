@@ -61,6 +61,7 @@ class Attempt:
         self._messages: list[Addressed] = []
         self._work: Query | Compute | None = None
 
+        self.heard_from: set[str] = set()  # the neighbours that have sent a term
         self.model_seconds = 0.0  # of this site's own calls
         self._sums_done = self._bytes = 0
         self._last_total = Subtotal(None, {}, 0, None)
@@ -84,6 +85,7 @@ class Attempt:
 
     def hear(self, peer: str, message: Term | Letter | Ended) -> None:
         if isinstance(message, Term):
+            self.heard_from.add(peer)
             if message.step - self._sums_done in (0, 1):  # a neighbour can't be further ahead without our term
                 self._sum(message.step).hear(peer, message.round, Subtotal(*message[3:]))
             result = self._advance_sum()

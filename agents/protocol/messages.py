@@ -21,11 +21,11 @@ NOBODY: Mapping[str, str] = {}
 
 
 class Problem(NamedTuple):
-    """`retry` and `stranger` end an attempt. After `busy` the asker tries again. The others end the job."""
+    """`retry`, `stranger` and `late` end an attempt. After `busy` the asker tries again. The others end the job."""
 
-    kind: Literal["retry", "stranger", "busy", "input", "quorum", "time", "failed"]
+    kind: Literal["retry", "stranger", "late", "busy", "input", "quorum", "time", "failed"]
     message: str
-    names: Mapping[str, str] = NOBODY  # the sites that are missing, or the one that is not listed
+    names: Mapping[str, str] = NOBODY  # the sites that are missing, or the one that is late or not listed
 
     @classmethod
     def of(cls, error: BaseException, site: str) -> "Problem":

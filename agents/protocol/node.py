@@ -22,10 +22,11 @@ from peerfuse.agents.protocol.admission import Admission
 from peerfuse.agents.protocol.asker_links import AskerLinks, is_asker, name_of
 from peerfuse.agents.protocol.attempt import Attempt
 from peerfuse.agents.protocol.awareness import Awareness
-from peerfuse.agents.protocol.calls import Booking, CallEnd, Calls
+from peerfuse.agents.protocol.calls import LATE, Booking, CallEnd, Calls
 from peerfuse.agents.protocol.effects import Effects, Outbox, Returned
 from peerfuse.agents.protocol.fault_player import FaultPlayer
 from peerfuse.agents.protocol.held import Held
+from peerfuse.agents.protocol.laggards import Laggards
 from peerfuse.agents.protocol.link import Body, End
 from peerfuse.agents.protocol.mesh import Mesh
 from peerfuse.agents.protocol.messages import (
@@ -88,16 +89,17 @@ class Node:
         self._opener = Opener(self.mesh, self._answer, self._join, self._drop)
         self._calls = Calls(self._outbox, self.attempts)
         self._held = Held()
+        self._laggards = Laggards()
 
     @property
     def due(self) -> float:
-        parts = self.mesh, self._askers, self._opener, self._calls, self._held, self.player
+        parts = self.mesh, self._askers, self._opener, self._calls, self._held, self._laggards, self.player
         return min([part.due for part in parts] + [attempt.deadline for attempt in self.attempts.values()])
 
     @property
     def jobs_due(self) -> float:
         """The part of `due` that jobs wait for. It is quick to find."""
-        return min(self._opener.due, self._calls.due, self._held.due)
+        return min(self._opener.due, self._calls.due, self._held.due, self._laggards.due)
 
     def receive(self, peer: str, frame: Body, now: float) -> None:
         self._now = now
@@ -144,6 +146,8 @@ class Node:
         self._now = now
         if timers:
             self._check_timers(now)
+        if now >= self._laggards.due:
+            self._name_laggards(now)
         while now >= min(self._opener.due, self._calls.due):
             if now >= self._opener.due:
                 self._opener.tick(now)
@@ -167,6 +171,12 @@ class Node:
         for attempt in list(self.attempts.values()):
             if now >= attempt.deadline:
                 self._drop(attempt.id, "it ran out of time")
+
+    def _name_laggards(self, now: float) -> None:
+        for _, attempt_id, name in self._laggards.overdue(self.attempts, now):
+            if attempt := self.attempts.get(attempt_id):
+                problem = Problem("late", f"nothing came from {name} in time", {name: LATE})
+                self._abort(Abort(attempt_id, self.name, problem), tell=attempt.neighbours)
 
     def _handle(self, peer: str, data: bytes) -> None:
         message = decode(data)
@@ -244,6 +254,8 @@ class Node:
             if name != parent:
                 self.mesh.send(name, data, self._now, start.attempt)
         self.attempts[start.attempt] = attempt
+        if start.ask.within and start.ask.schedule == "once":
+            self._laggards.watch(attempt, parent, self.mesh.links)
         self._guarded(attempt, attempt.resume)
 
     def _objection(self, start: Start, plan: Plan) -> Problem | None:

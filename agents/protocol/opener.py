@@ -130,6 +130,9 @@ class Opener:
         opened, problem = self._close(abort.attempt), abort.problem
         if opened is None:
             return
+        if problem.kind == "late":
+            self._go_on_without(problem, opened.requests, now)
+            return
         if problem.kind == "stranger":
             self.planner.heed(abort)
         if problem.kind in ("retry", "stranger"):
@@ -148,6 +151,18 @@ class Opener:
                 self._ask_alone(request)
             else:
                 self._refuse(request, problem._replace(names={**opened.planned.missing, **problem.names}))
+
+    def _go_on_without(self, late: Problem, requests: list[Request], now: float) -> None:
+        self.planner.note_laggards(late.names, now)
+        rest, quorum = self.planner.without_laggards(now), self._mesh.roster.quorum
+        for request in requests:
+            request.dropped += 1
+            request.setback = late.message
+            if len(rest.plan.members) >= quorum:
+                self._wait(request)
+            else:
+                message = f"{len(rest.plan.members)} of the {quorum} sites needed answered in time"
+                self._refuse(request, Problem("quorum", message, rest.missing))
 
     def _turn_at(self, request: Request, busy: bool) -> float:
         if not (busy and request.may_share):
@@ -208,7 +223,10 @@ class Opener:
                     self._ask_alone(request)
                 return
         if ask.within:
-            spent = now - min(request.arrived for request in group) + planned.reach.get(self._mesh.name, 0)
+            prompt = self.planner.without_laggards(now)
+            planned = prompt if len(prompt.plan.members) >= quorum else planned
+            spent = 0 if group[0].dropped else now - min(request.arrived for request in group)
+            spent += planned.reach.get(self._mesh.name, 0)
             ask = ask._replace(within=max(ask.within - spent, ask.within / 2))
         self._begin(Opened(group, planned, False, shares), ask, quorum, facts, now)
 

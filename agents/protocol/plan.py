@@ -1,12 +1,14 @@
 """Who is in an attempt, and on which tree."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
+from peerfuse.agents.protocol.calls import LATE
 from peerfuse.agents.protocol.mesh import Mesh
 from peerfuse.agents.protocol.messages import Abort
 from peerfuse.agents.protocol.questions import View
@@ -66,6 +68,7 @@ class Planner:
         self._left_out: dict[str, Objection] = {}
         self._planned: Planned | None = None
         self._planned_at_version = -1
+        self._lagging_until: dict[str, float] = {}
 
     def plan(self, now: float) -> Planned:
         mesh = self._mesh
@@ -76,7 +79,7 @@ class Planner:
                 del self._left_out[name]
                 self._planned = None
         if self._planned is None or self._planned_at_version != mesh.version:
-            self._planned, self._planned_at_version = self._make_plan(), mesh.version
+            self._planned, self._planned_at_version = self._make_plan({}), mesh.version
         return self._planned
 
     def heed(self, abort: Abort) -> None:
@@ -92,6 +95,19 @@ class Planner:
                 self._left_out[name] = Objection(abort.by, record.stamp, abort.problem.message)
             self._planned = None
 
+    def note_laggards(self, names: Iterable[str], now: float) -> None:
+        """They count as late for one time-out, by when one that has frozen has been given up."""
+        for name in names:
+            if name != self._mesh.name:
+                self._lagging_until[name] = now + self._mesh.roster.peer_timeout
+
+    def without_laggards(self, now: float) -> Planned:
+        """For jobs under `within`. They keep the survey of all the members, as they do when only a model is late."""
+        planned = self.plan(now)
+        self._lagging_until = {name: until for name, until in self._lagging_until.items() if now < until}
+        late = {name: LATE for name in self._lagging_until if name in planned.plan.members}
+        return self._make_plan(late)._replace(lineup_id=planned.lineup_id) if late else planned
+
     def view(self, now: float) -> View:
         plan, _, _, missing, _ = self.plan(now)
         links_down = [
@@ -103,13 +119,14 @@ class Planner:
         quorum = self._mesh.roster.quorum
         return View(asked=self._mesh.name, tree=plan.tree, missing=missing, links_down=links_down, quorum=quorum)
 
-    def _make_plan(self) -> Planned:
+    def _make_plan(self, late: dict[str, str]) -> Planned:
+        left_out = late | {name: objection.why for name, objection in self._left_out.items()}
         view, roster = self._mesh.view, self._mesh.roster
-        links = view.working_links(roster.standing, self._left_out)
+        links = view.working_links(roster.standing, left_out)
         tree = spanning_tree(links, view.name)
         members = {name: Member(roster.agents[name].key, view.records[name].stamp) for name in tree.members}
         missing = view.why_missing(roster.agents, members)
-        missing |= {name: objection.why for name, objection in self._left_out.items() if name in missing}
+        missing |= {name: why for name, why in left_out.items() if name in missing}
         plan = Plan(tree, members)
         central = [view.name, tree.root, *tree.parents][:MAX_COMPARED] if has_delays(links) else []
         seconds = {name: float(max(round_trips(links, name))) for name in central}

@@ -121,6 +121,26 @@ def test_within_leaves_the_late_out_subject_to_quorum(masked):
     assert job.answer.problem.kind == "quorum" and "within" in job.answer.problem.names["a003"]
 
 
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("victim", ["a001", "a004"])  # a relay, and a leaf
+def test_within_does_not_wait_for_an_agent_that_has_frozen(victim, masked):
+    sim = started(5, masked=masked)
+    sim.freeze(victim)
+    (first, voters), (second, _) = timed(sim, [-1], within=0.2), timed(sim, [-1], within=0.2)
+    assert first < 0.35 and second < 0.05 and victim not in voters and len(voters) == 4
+    sim.thaw(victim)
+    sim.run(6)
+    assert len(timed(sim, [-1], within=0.2)[1]) == 5
+
+
+def test_within_gives_no_quorum_at_once_if_too_many_have_frozen():
+    sim = started(3)
+    sim.freeze("a001"), sim.freeze("a002")
+    _, job = submit(sim, [-1], within=0.2, via="a000")
+    sim.run(0.6)
+    assert job.answer.problem.kind == "quorum" and set(job.answer.problem.names) == {"a001", "a002"}
+
+
 def test_a_cancelled_job_stops_at_every_site():
     sim = started()
     sim.model_seconds["a001"] = 1
