@@ -1,7 +1,7 @@
 """A job to put to a swarm of lines, with the check of its outcome."""
 
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple
 
@@ -19,10 +19,14 @@ class Scene(NamedTuple):
     roster: Roster
     lines: Mapping[str, Line]  # the model of each member of the attempt
 
+    def without(self, absent: Container[str]) -> dict[str, Line]:
+        return {name: line for name, line in self.lines.items() if name not in absent}
+
 
 class Verdict(NamedTuple):
     right: bool
     absent: Mapping[str, str] = {}  # the members that took no part, and why
+    refusal: str = ""  # why there is no result, if the outcome says that there is none
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Errand(Generic[Outcome]):
     job: Job[Any, Outcome]
     options: Frozen
     check: Callable[[Outcome, Scene], Verdict]
+    host: str | None = None  # a site that it can't do without
 
 
 class Kind(NamedTuple):
@@ -38,6 +43,7 @@ class Kind(NamedTuple):
     draw: Callable[[random.Random, Roster], Errand[Any]]
     holding: Holding
     most_agents: int = 1000  # fewer for a job of many sums, which would only make the run slow
+    how_often: float = 1.0  # it is drawn, beside the others that suit the swarm
 
 
 def some_x(draws: random.Random, roster: Roster) -> Array:

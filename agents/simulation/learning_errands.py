@@ -74,7 +74,10 @@ def _score(draws: random.Random, roster: Roster) -> Errand[Scores]:
     model = Stored.of(ModelInfo(kind="trained", columns=("0",), named=False), details, arrays)
 
     def check(scores: Scores, scene: Scene) -> Verdict:
-        right = {*scores.sites, *scores.absent} == {*scene.lines}
+        if {*scores.sites, *scores.absent} != {*scene.lines}:
+            return Verdict(False)
+
+        right = True
         for name, said in scores.sites.items():
             x, y = pooled_rows([name], holdout=True)
             misses = np.array([scene.lines[name].predict(x[:, None])[0], slope * x + intercept]) - y
@@ -136,11 +139,11 @@ def _learn(line: Array, name: str) -> Array:
 
 
 KINDS = [
-    Kind(_distill, "model and rows", most_agents=12),
+    Kind(_distill, "model and rows", most_agents=6, how_often=0.5),
     Kind(_score, "model and rows"),
     Kind(_start_training, "rows to train on"),
     Kind(_train, "rows to train on"),
     Kind(_finish_training, "rows to train on"),
 ]
 if importlib.util.find_spec("onnxruntime"):
-    KINDS.append(Kind(_collect, "model", most_agents=8))
+    KINDS.append(Kind(_collect, "model", most_agents=8, how_often=0.6))

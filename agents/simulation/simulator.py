@@ -12,7 +12,6 @@ from typing import Any
 from peerfuse._types import Frozen
 from peerfuse.agents.config.roster import Roster
 from peerfuse.agents.protocol.asker import Asker
-from peerfuse.agents.protocol.asker_links import is_asker
 from peerfuse.agents.protocol.effects import Call, Signal
 from peerfuse.agents.protocol.messages import Answer, Ask
 from peerfuse.agents.protocol.node import Node
@@ -136,7 +135,7 @@ class Simulator:
             self.settle(name)
 
     def _machine(self, name: str) -> Machine | None:
-        return self.askers.get(name) if is_asker(name) else self.nodes.get(name)
+        return self.nodes.get(name) or self.askers.get(name)
 
     def _send(self, name: str, peer: str, frame: bytes) -> None:
         self.on_frame(name, peer, frame)
@@ -169,19 +168,19 @@ class Simulator:
         self.at(when, partial(self._happen, target, self._machine(target), event))
 
     def _happen(self, name: str, machine: Machine | None, event: Callable[[Any], None]) -> None:
-        def happen() -> None:
-            event(machine)
-            self.settle(name)
+        self._when_running(name, machine, self._take_event, name, machine, event)
 
-        self._when_running(name, machine, happen)
+    def _take_event(self, name: str, machine: Machine, event: Callable[[Any], None]) -> None:
+        event(machine)
+        self.settle(name)
 
-    def _when_running(self, name: str, machine: Machine | None, action: Callable[[], object]) -> None:
+    def _when_running(self, name: str, machine: Machine | None, action: Callable[..., None], *args: object) -> None:
         if machine is None or machine is not self._machine(name):
             return  # it was meant for a process that has died since
         if name in self.frozen:
-            self.frozen[name].append(partial(self._when_running, name, machine, action))
+            self.frozen[name].append(partial(self._when_running, name, machine, action, *args))
         else:
-            action()
+            action(*args)
 
 
 @dataclass(slots=True)
@@ -208,4 +207,4 @@ class _Process:
             self.sim.freeze(self.name)
 
     def _do(self, action: Callable[..., None], *args: object) -> None:
-        self.sim._when_running(self.name, self.machine, partial(action, self.name, *args))
+        self.sim._when_running(self.name, self.machine, action, self.name, *args)

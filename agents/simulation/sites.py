@@ -17,6 +17,7 @@ from peerfuse.experts.site import LoadedSite, Site, load_site
 
 Holding = Literal["model", "model and rows", "rows to train on"]
 LEARNING_RATE = 0.01
+TRAINING_ROWS, HOLDOUT_ROWS = 12, 30  # of each site; a calibration needs 30
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,11 @@ def number_of(name: str) -> int:
     return int(name[1:])
 
 
+@cache
 def labelled_rows(number: int, holdout: bool = False) -> tuple[Array, Array]:
     """Near enough to the site's line that it has no cause to doubt it, and of a like size at every site."""
     draws = np.random.default_rng([number, holdout])
-    x = draws.uniform(-5, -1, (12, 1))
+    x = draws.uniform(-5, -1, (HOLDOUT_ROWS if holdout else TRAINING_ROWS, 1))
     return x, Line(number).predict(x)[0] + draws.uniform(-1, 1, len(x))
 
 

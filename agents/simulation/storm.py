@@ -41,6 +41,11 @@ class Storm:
         self._sim.start(name, clock_error=self._draws.choice([0, 0, -100]))
         self.troubles.end(self._sim.now, "down", name)
 
+    def slow_down(self, name: str) -> None:
+        """Each of its calls then takes half of `model_timeout`, or overruns it."""
+        self._sim.model_seconds[name] = self._draws.choice([0.5, 1.5]) * self._sim.roster.model_timeout
+        self.troubles.begin("slow", [name], self._sim.now)
+
     def heal(self) -> None:
         sim = self._sim
         self._tell("everything heals")
@@ -102,8 +107,7 @@ class Storm:
             self.troubles.begin("bad model", [name], self._sim.now)
 
     def _slow(self, name: str) -> None:
-        self._sim.model_seconds[name] = self._draws.choice([0.5, 1.5]) * self._sim.roster.model_timeout
-        self.troubles.begin("slow", [name], self._sim.now)
+        self.slow_down(name)
 
     def _heal(self, _: str) -> None:
         self.heal()

@@ -44,8 +44,8 @@ class Troubles:
         """Whether a member of an attempt may have taken no part in it."""
         return site in self._hit(since, "bad model", "slow", "down")
 
-    def excuse_no_quorum(self, since: float, via: str | None, needed: int) -> bool:
-        """Unless so many sites with sound models were joined by sound links, to each other and to `via`."""
+    def excuse_no_quorum(self, since: float, via: str | None, needed: int, host: str | None = None) -> bool:
+        """Unless so many sites with sound models were joined by sound links, to each other, `via` and `host`."""
         recent = self._recent(since)
         # Only the standing links are open when a fault strikes. Others take a while to be tried.
         settled = all(trouble.began < since - self._recovery and trouble.ended == math.inf for trouble in recent)
@@ -54,8 +54,8 @@ class Troubles:
         links.remove_nodes_from(self._hit(since, "down", "noise"))
 
         no_vote = self._hit(since, "bad model", "slow")
-        parts = [part for part in nx.connected_components(links) if via is None or via in part]
-        return not any(len(part - no_vote) >= needed for part in parts)
+        named = {name for name in (via, host) if name}
+        return not any(named <= part and len(part - no_vote) >= needed for part in nx.connected_components(links))
 
     def _recent(self, since: float) -> list[Trouble]:
         return [trouble for trouble in self._troubles if trouble.ended >= since - self._recovery]

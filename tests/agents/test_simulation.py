@@ -2,20 +2,25 @@
 
 import logging
 import random
+import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from peerfuse.agents.protocol import held
+from peerfuse.agents.protocol.asker import Asker
 from peerfuse.agents.protocol.faults import Faults
 from peerfuse.agents.protocol.link import HEADER, WHOLE
 from peerfuse.agents.protocol.messages import Problem, Start, Term, decode, encode
 from peerfuse.agents.protocol.node import Node
 from peerfuse.agents.protocol.opener import Opener
 from peerfuse.agents.simulation.asking_errands import predicting
+from peerfuse.agents.simulation.errands import Scene
 from peerfuse.agents.simulation.sites import Line, line_site, line_swarm
 from peerfuse.agents.simulation.trial import KINDS, Trial, Violation, check_answer
 from peerfuse.fusion.jobs import JOBS
+from peerfuse.fusion.predict import sharing
 from peerfuse.fusion.predict.options import Fusion, PredictOptions
 from peerfuse.fusion.predict.predict import PREDICT
 from peerfuse.fusion.runtime import sums
@@ -42,6 +47,17 @@ def started(count, **settings):
 
 def voters(sim, **how):
     return sorted(check_answer(predicting(X, "poe"), sim.ask(PREDICT, JOB, **how), sim.roster)[0])
+
+
+def is_found(violation):
+    """Whether some trial ends with a message like this."""
+    for seed in range(200):
+        try:
+            Trial(seed, 5).run()
+        except Violation as found:
+            if re.search(violation, str(found)):
+                return True
+    return False
 
 
 def overhear(sim, kind):
@@ -74,9 +90,7 @@ def test_a_seed_replays_exactly():
 def test_a_planted_double_count_is_caught(monkeypatch):
     """Eq. 11 without its "other": a neighbour's own term is sent back to it."""
     monkeypatch.setattr(summation, "message", lambda own, heard, to, add: add([own, *heard.values()]))
-    with pytest.raises(Violation, match=r"seed \d+.*wrong answer"):
-        for seed in range(20):
-            Trial(seed, 50).run()
+    assert is_found(r"seed \d+.*wrong answer")
 
 
 def test_a_planted_needless_refusal_is_caught(monkeypatch):
@@ -86,9 +100,7 @@ def test_a_planted_needless_refusal_is_caught(monkeypatch):
     monkeypatch.setattr(
         Opener, "aborted", lambda self, abort, now: aborted(self, abort._replace(problem=giving_up), now)
     )
-    with pytest.raises(Violation, match=r"don't justify.*somebody left"):
-        for seed in range(100):
-            Trial(seed, 20).run()
+    assert is_found(r"don't justify.*somebody left")
 
 
 def test_the_trials_draw_every_kind_of_job():
@@ -96,11 +108,55 @@ def test_the_trials_draw_every_kind_of_job():
     assert {kind.draw(draws, roster).job.name for kind in KINDS for _ in range(20)} == {job.name for job in JOBS}
 
 
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: f"{kind.draw.__name__} with {kind.holding}")
+def test_each_errand_s_check_passes_the_right_answer_and_only_that(kind, tmp_path):
+    sim = line_swarm(4, 0, kind.holding)
+    for name, site in sim.sites.items():
+        sim.sites[name] = replace(site, state_dir=tmp_path)
+        sim.start(name)
+    sim.run(0.5)
+    errand = kind.draw(random.Random(0), sim.roster)
+    answer = sim.ask(errand.job, errand.options, masked=errand.job.masks_for(errand.options).stance == "required")
+    took_part, verdict = check_answer(errand, answer, sim.roster)
+    assert len(took_part) == 4 and not verdict.refusal
+
+    if errand.job.name not in ("visit", "train finish"):  # these don't say who took part
+        three = {name: Line(number) for number, name in enumerate(took_part[:3])}
+        assert not errand.check(open_parcel(answer.outcome, errand.job.outcome), Scene(sim.roster, three)).right
+
+
+def swap_the_shares(monkeypatch):
+    divide = sharing.divide
+    monkeypatch.setattr(sharing, "divide", lambda *args: divide(*args)[::-1])
+
+
+def ignore_cancelling(monkeypatch):
+    monkeypatch.setattr(Asker, "cancel", lambda *_: None)
+
+
+def ignore_within(monkeypatch):
+    accept = Opener.accept
+    monkeypatch.setattr(
+        Opener, "accept", lambda self, asker, ask, now: accept(self, asker, ask._replace(within=None), now)
+    )
+
+
+@pytest.mark.parametrize(
+    ("plant", "found"),
+    [
+        (swap_the_shares, "wrong answer to predict"),
+        (ignore_cancelling, "after it was cancelled"),
+        (ignore_within, "`within` of 0.3 s took"),
+    ],
+)
+def test_a_fault_planted_in_sharing_cancelling_or_within_is_caught(plant, found, monkeypatch):
+    plant(monkeypatch)
+    assert is_found(found)
+
+
 def test_a_planted_hang_is_caught(monkeypatch):
     monkeypatch.setattr(Node, "_drop_broken", lambda self: self.mesh.broken.clear())
-    with pytest.raises(Violation, match=r"out of time|hangs"):
-        for seed in range(100):
-            Trial(seed, 20).run()
+    assert is_found(r"out of time|hangs")
 
 
 @pytest.mark.parametrize("schedule", ["once", "rounds"])
