@@ -21,6 +21,8 @@ class Distillation:
     teaching: Teaching
     members: tuple[str, ...] = ()  # of the latest job; none before the first
     absent: dict[str, str] = field(default_factory=dict)  # from any job, and why
+    sums: int = 0
+    sent_bytes: int = 0  # in those sums, over all links
 
     def ask(self, job: Job[Any, Outcome], reminder: Mapping[str, object] | None = None, **options: object) -> Outcome:
         """The probes, and the options in `reminder`, are sent only if some site can't go by what it has kept."""
@@ -37,4 +39,6 @@ class Distillation:
         outcome, report = self.connection.ask(job, job.options(**dict(self.teaching) | options), self.route)
         self.members = tuple(report.members)
         self.absent |= report.missing
+        self.sums += report.cost.sums
+        self.sent_bytes += report.cost.bytes
         return outcome

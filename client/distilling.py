@@ -102,6 +102,8 @@ class Distilling(HasSession):
         )
         distillation = Distillation(session.connection, route, teaching)
         stored = make_model(distillation, request, session.lineup(via).facts, session.roster.deadline)
+        sent = {"sums": distillation.sums, "bytes": distillation.sent_bytes}
+        stored = stored.described(details={**stored.info.details, "sent": sent})
         _warn_of_shortcomings(stored, surrogate)
         return completed(session, stored, distillation.absent, lost=distillation.absent)
 

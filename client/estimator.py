@@ -76,7 +76,7 @@ class FusedModel(BaseEstimator):  # type: ignore[misc]
     def n_features_in_(self) -> int:
         return len(self.stored.info.columns)
 
-    @property
+    @cached_property  # and not a property, because SHAP sets it on its copy
     def feature_names_in_(self) -> Array:
         if not self.stored.info.named:
             raise AttributeError("the model's columns have no names")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from peerfuse import Site
+from peerfuse.agents.protocol.messages import Cost
 from peerfuse.client.distillation import Distillation
 from peerfuse.client.distilled_models import Request, make_model
 from peerfuse.client.estimator import as_estimator
@@ -23,7 +24,7 @@ class Direct:
     def ask(self, job, options, route):
         if self.before_job:
             self.before_job(job, options)
-        return self.swarm.ask(job, options), SimpleNamespace(members=sorted(self.swarm.sites), missing={})
+        return self.swarm.ask(job, options), SimpleNamespace(members=sorted(self.swarm.sites), missing={}, cost=Cost())
 
 
 def distil(swarm, surrogate="auto", probes=None, use_labels=False, before_job=None, **request):
