@@ -18,6 +18,8 @@ from peerfuse.fusion.forest.traffic import forest_bytes
 from peerfuse.fusion.formats.model_file import Stored
 from peerfuse.fusion.glm.job import GLM, glm_bytes
 
+VOTE_BYTES = 16  # of a number in a vote: 8 in the clear, and 32 under masks
+
 
 class Request(NamedTuple):
     surrogate: str
@@ -48,12 +50,12 @@ def _blend(distillation: Distillation, request: Request, deadline: float) -> Sto
     except (InputError, NoQuorum) as error:
         if request.family != "auto":
             raise
-        return _without(distillation.ask(DISTILL).model, {"the forest": str(error)})
+        return without(distillation.ask(DISTILL).model, {"the forest": str(error)})
 
     try:
         kernel = distillation.ask(DISTILL, to_blend=True).model
     except InputError as error:
-        return _without(_forest(distillation, plan, None, request, deadline), {"the kernel": str(error)})
+        return without(_forest(distillation, plan, None, request, deadline), {"the kernel": str(error)})
     return _forest(distillation, plan, kernel, request, deadline)
 
 
@@ -67,10 +69,10 @@ def _forest(distillation: Distillation, plan: Plan, kernel: Stored | None, reque
             if name in stored.info.contributors:
                 part = "some of the rounds" if any(name in each.took_part for each in work.history) else "the forest"
                 left_out[f"site {name} in {part}"] = why
-    return _without(stored, left_out)
+    return without(stored, left_out)
 
 
-def _without(stored: Stored, left_out: dict[str, str]) -> Stored:
+def without(stored: Stored, left_out: dict[str, str]) -> Stored:
     details = stored.info.details
     return stored.described(details=details | {"left_out": stored.details(Origin).left_out | left_out})
 
@@ -81,7 +83,7 @@ def _expected_bytes(distillation: Distillation, surrogate: str, facts: Facts, co
     columns = len(distillation.teaching.probe_columns or facts.columns)
     hidden_among = counted.own_rows if distillation.teaching.uses_own_rows else None
 
-    one_way = 0
+    one_way = probes.nbytes // 2 + len(probes) * (outputs + 2) * VOTE_BYTES if probes else 0
     if surrogate in ("auto", "forest") and counted.forest_allowed:
         one_way += forest_bytes(counted.own_rows + len(probes or ()), columns, outputs)
     if surrogate == "glm":

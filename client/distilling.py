@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 from peerfuse.agents.config.settings import check_settings
 from peerfuse.client.connection import Route
 from peerfuse.client.distillation import Distillation
-from peerfuse.client.distilled_models import Request, make_model
+from peerfuse.client.distilled_models import Request, make_model, without
+from peerfuse.client.lineup import Lineup
 from peerfuse.client.made_models import completed
 from peerfuse.client.session import Asked, HasSession, Session, check_choice
 from peerfuse.client.stages import Progress
@@ -19,6 +20,7 @@ from peerfuse.fusion.distill.sources import MAX_ROWS, Family, Teaching
 from peerfuse.fusion.formats.model_file import Stored
 from peerfuse.fusion.rules.table import AUTO, check_rule
 from peerfuse.fusion.runtime.seat import MASKED_QUORUM
+from peerfuse.tables.names import match_names
 from peerfuse.tables.rows import Rows
 from peerfuse.topology.summation import Schedule
 
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from peerfuse.client.estimator import FusedModel
 
 SurrogateName = Literal["auto", "forest", "glm", "kernel", "linear", "neural"]
+COLUMNS_NAMED = 8
 OTHER_FAMILY_NAMES = {"linear": "gaussian", "logistic": "binomial"}
 
 
@@ -89,6 +92,8 @@ class Distilling(HasSession):
             lineup.require_fitted()
         if probes is not None:
             options = options.model_copy(update={"rows": _select_probes(session, probes, via)})
+        elif not lineup.facts.columns and (free_text := _free_text(lineup)):
+            raise _only_free_text(free_text[0])
 
         masked = session.local and DISTILL.masks_for(options).stance == "required"
         if masked and len(session.roster.agents) < MASKED_QUORUM:
@@ -104,6 +109,8 @@ class Distilling(HasSession):
         stored = make_model(distillation, request, session.lineup(via).facts, session.roster.deadline)
         sent = {"sums": distillation.sums, "bytes": distillation.sent_bytes}
         stored = stored.described(details={**stored.info.details, "sent": sent})
+        if probes is None:
+            stored = without(stored, _unused_columns(lineup))
         _warn_of_shortcomings(stored, surrogate)
         return completed(session, stored, distillation.absent, lost=distillation.absent)
 
@@ -126,11 +133,27 @@ def _select_probes(session: Session, probes: Any, via: str | None) -> Rows:
         raise InputError(f"distill needs a table, but each probe is an image or other array, of {asked.rows.shape}")
     rows = session.select(asked._replace(rows=Labelled(asked.rows, None).thinned(MAX_ROWS).rows), via)
 
-    profiles = session.lineup(via).profiles.values()
-    free_text = [name for own in profiles for name in own.texts if name not in own.measurable]
+    free_text = _free_text(session.lineup(via))
     if free_text and (len(rows.names) == 1 or set(rows.names) <= set(free_text)):
-        raise InputError(f"distill needs numbers or categories, but the column {rows.names[0]!r} is free text")
+        raise _only_free_text(rows.names[0])
     return rows
+
+
+def _free_text(lineup: Lineup) -> list[str]:
+    return [name for own in lineup.profiles.values() for name in own.texts if name not in own.measurable]
+
+
+def _only_free_text(name: str) -> InputError:
+    return InputError(f"distill needs numbers or categories, but the column {name!r} is free text; try `ensemble`")
+
+
+def _unused_columns(lineup: Lineup) -> dict[str, str]:
+    """Those that some site has, and why a model of the sites' own rows does without them."""
+    names = sorted({name for own in lineup.profiles.values() if own.has_train for name in own.columns or ()})
+    used = match_names(names, lineup.facts.columns)
+    unused = [name for name in names if name not in used]
+    listed = ", ".join(unused[:COLUMNS_NAMED]) + (" and more" if len(unused) > COLUMNS_NAMED else "")
+    return {f"the columns {listed}": "they are free text, or not every site has them"} if unused else {}
 
 
 def _by_colbi(session: Session, options: DistillOptions, route: Route) -> "FusedModel":

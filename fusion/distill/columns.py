@@ -45,13 +45,6 @@ class InputColumn(Frozen):
     def place(self, word: str) -> int:
         return self._places.get(loosely(word), -1)
 
-    def mistakes(self, rows: Rows) -> Array:
-        """Which rows have an infinity, or text in place of a number. Those are no gaps."""
-        if self.kind == "words":
-            return np.zeros(len(rows), bool)
-        column = rows.column(self.name)
-        return np.asarray(~np.isfinite(column.numbers()) & ~np.isnan(column.values))
-
     @cached_property
     def _places(self) -> dict[str, int]:
         return {loosely(level): place for place, level in enumerate(self.levels)}

@@ -168,6 +168,8 @@ class Sources:
 def ask_for_lessons(me: Seat, facts: Facts, teaching: Teaching) -> Method[Lessons]:
     """The black boxes are asked first, so that it is known who takes part before any of their rows are added up."""
     probes, at_probes, absent = teaching.rows, None, dict[str, str]()
+    if len(classes := classes_of(facts.task)) == 1:
+        raise InputError(f"the sites know only the class {classes[0]!r}, so there is nothing to learn; check `target`")
     if probes is None and teaching.probe_columns:
         raise InputError("the probes must be sent when the sites are to start afresh")
     if probes is None and not facts.columns:

@@ -15,7 +15,7 @@ def surrogate_bytes(kind: str, private_rows: int | None, columns: int, outputs: 
         size = min(size, private_rows // ROWS_PER_FEATURE)
 
     def one_fit(size: int, word: int) -> int:
-        return word * size * (size // 2 + outputs) + 4 * len(RIDGES) * size * outputs
+        return word * size * (size // 2 + outputs) + word // 2 * len(RIDGES) * size * outputs
 
     if kind == "kernel":
         full_fits = 2 if size > SEARCH_FEATURES else 0

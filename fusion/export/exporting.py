@@ -27,7 +27,8 @@ MOST_ROWS = 2000  # of those given, for the check
 
 def to_onnx(stored: Stored, rows: Rows | None = None) -> bytes:
     """`rows` have the model's columns. They add to the check, and list the categories if the model doesn't."""
-    model, graph = open_model(stored), Graph()
+    model = open_model(stored)
+    graph = Graph({name: _words(rows, name) for name in rows.texts} if rows else {})
     words = _categories(model, rows) if isinstance(model, Surrogate) else {}
     trial = Rows.of(made_up_rows(stored, model, words))
     try:
@@ -61,7 +62,11 @@ def _categories(model: Surrogate, rows: Rows | None) -> dict[str, list[str]]:
         raise InputError(
             f"the model doesn't list the categories of {', '.join(texts)}; give `rows` (--rows) that have them all"
         )
-    return {name: sorted(set(pd.Series(rows.words(name)).dropna()) - {""}) for name in texts} if rows else {}
+    return {name: _words(rows, name) for name in texts} if rows else {}
+
+
+def _words(rows: Rows, name: str) -> list[str]:
+    return sorted(set(pd.Series(rows.words(name)).dropna()) - {""})
 
 
 def _check(stored: Stored, model: Model, data: bytes, texts: set[str], rows: Rows) -> None:
@@ -86,7 +91,7 @@ def _check(stored: Stored, model: Model, data: bytes, texts: set[str], rows: Row
     if differs.any():
         raise PeerfuseError(
             f"the ONNX graph differs from the model on {differs.sum():,} of {len(wanted):,} rows, so nothing was "
-            "written; it matches a category only as the sites spell it, or in lower, upper or title case"
+            "written; keep using the model's own file"
         )
 
 

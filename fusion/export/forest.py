@@ -25,9 +25,10 @@ def blend_graph(graph: Graph, model: Blend) -> Said:
     if form.objective.link == "log":
         out = graph.clip(out, 0, np.inf)
 
-    if numbers := [graph.input(column.name) for column in columns if column.kind != "words"]:
-        infinite = graph.op("Equal", graph.op("Abs", graph.beside(numbers)), np.inf)
-        out = graph.unless(graph.op("Greater", graph.row_sums(graph.cast(infinite)), 0.0), out)
+    if sizes := form.binner.absurd_sizes:
+        numbers = graph.beside([graph.input(name) for name in sizes])
+        absurd = graph.op("GreaterOrEqual", graph.op("Abs", numbers), np.array(list(sizes.values()), np.float64))
+        out = graph.unless(graph.op("Greater", graph.row_sums(graph.cast(absurd)), 0.0), out)
     return Said(probabilities(graph, out)) if form.objective.classifies else Said(out, _std(graph, model, bins, out))
 
 

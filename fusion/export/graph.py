@@ -30,7 +30,9 @@ class Said(NamedTuple):
 class Graph:
     """All arithmetic is in doubles, on tensors with a line for each row."""
 
-    def __init__(self) -> None:
+    def __init__(self, spellings: Mapping[str, list[str]]) -> None:
+        """`spellings` are words that each text column is known to be given."""
+        self.spellings = spellings
         self.onnx, _ = require_onnx()
         self.opsets = dict(OLDEST_OPSETS)
         self.inputs: dict[str, Any] = {}

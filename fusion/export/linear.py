@@ -18,9 +18,9 @@ def level_places(graph: Graph, column: InputColumn) -> Tensor:
         matches = graph.cast(graph.op("Equal", graph.input(column.name), codes))
         return graph.cast(graph.affine(matches, np.arange(1, len(codes) + 1)[:, None], -1.0), INT64)
 
-    words = (*column.levels, *column.other_spellings)
+    words = (*column.levels, *column.other_spellings, *graph.spellings.get(column.name, ()))
     spellings = [each for word in words for each in (word, word.lower(), word.upper(), word.title(), word.capitalize())]
-    return graph.word_places(column.name, {word: column.place(word) for word in spellings})
+    return graph.word_places(column.name, {word: column.place(word) for word in spellings if column.place(word) >= 0})
 
 
 def surrogate_graph(graph: Graph, model: Surrogate, words: Mapping[str, list[str]]) -> Said:

@@ -12,7 +12,7 @@ from peerfuse.fusion.runtime.steps import Method, add_up, compute
 from peerfuse.fusion.runtime.sums import COUNTS
 from peerfuse.tables.rows import Rows
 
-MAX_FEATURES = 10_000
+MAX_FEATURES = 3000  # their cuts must fit one message
 MOST_ORDERS = 4  # of one column's categories: by the rates of the commonest classes
 ORDER_PRIOR = 10  # in rows' worth, towards the mean of all categories
 TARGET_UNIT = 2.0**-12

@@ -10,6 +10,7 @@ from peerfuse.fusion.distill.columns import InputColumn
 from peerfuse.tables.rows import Rows
 
 DAY = 86_400.0
+ABSURD = 1e6  # times the largest cut
 PERIODS = (DAY, 7 * DAY, 365.2425 * DAY)
 
 
@@ -76,6 +77,23 @@ class Binner(Frozen):
     @property
     def last_bins(self) -> Array:
         return np.array([feature.last_bin for feature in self.features], np.uint8)
+
+    @cached_property
+    def absurd_sizes(self) -> dict[str, float]:
+        """For each column that is not of words: a number of this size or more is a mistake, and gets no answer."""
+        sizes = {column.name: np.inf for column in self.columns if column.kind != "words"}
+        for feature in self.features:
+            if isinstance(feature, Quantiles) and feature.period is None:
+                sizes[self.columns[feature.column].name] = ABSURD * max(1, -feature.cuts[0], feature.cuts[-1])
+        return sizes
+
+    def mistakes(self, rows: Rows) -> Array:
+        """Which rows have an absurd number, or text in place of a number. Those are no gaps."""
+        found = np.zeros(len(rows), bool)
+        for name, size in self.absurd_sizes.items():
+            column = rows.column(name)
+            found |= ~(np.abs(column.numbers()) < size) & ~np.isnan(column.values)
+        return found
 
     def __call__(self, rows: Rows) -> Array:
         """A line for each row, with its bin in each feature."""

@@ -54,8 +54,7 @@ class Blend:
     def __call__(self, rows: Rows) -> Predictions:
         parts = self.parts(rows)
         out = self.mixed(parts)
-        for column in self.form.binner.columns:
-            out[column.mistakes(rows)] = np.nan
+        out[self.form.binner.mistakes(rows)] = np.nan
         if self.spread is None:
             return Probabilities(softmax(out, axis=1))
 

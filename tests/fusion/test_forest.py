@@ -99,8 +99,8 @@ def test_the_trees_score_as_a_plain_walk_does_and_no_leaf_is_small(forest):
 def test_a_file_s_rows_get_the_same_answers_and_mistakes_get_none(forest, tmp_path):
     NEW_SHOPS[:50].assign(town=NEW_SHOPS.town.replace("Ely", "ELY ")).to_csv(tmp_path / "rows.csv", index=False)
     np.testing.assert_allclose(forest.predict(read_table(tmp_path / "rows.csv")), forest.predict(NEW_SHOPS[:50]))
-    odd = NEW_SHOPS[:4].assign(price=[np.inf, "dear", None, 1e30], town="Nowhere")
-    assert np.isnan(forest.predict(odd)).tolist() == [True, True, False, False]
+    odd = NEW_SHOPS[:5].assign(price=[np.inf, "dear", 1e30, None, 500], town="Nowhere")
+    assert np.isnan(forest.predict(odd)).tolist() == [True, True, True, False, False]
 
 
 def test_a_category_of_few_rows_is_not_stored():
@@ -182,6 +182,7 @@ def test_damaged_trees_are_refused(forest, tmp_path, name, place, value):
         peerfuse.load(tmp_path / "model.npz")
 
 
+@pytest.mark.slow
 def test_real_agents_lose_one_stage_to_a_death_and_keep_to_the_range():
     table, test = regression_table(1100), regression_table(500, 1)
     estimates, steps = [], []
@@ -201,6 +202,16 @@ def test_real_agents_lose_one_stage_to_a_death_and_keep_to_the_range():
 
     frame = model.to_frame(test)
     assert rmse(frame.prediction, test.y.clip(0)) < 0.5 and frame.prediction.min() == frame.lower.min() == 0
+
+
+@pytest.mark.slow
+def test_free_text_is_left_out_or_refused_by_name():
+    table = regression_table(300).assign(note=[f"seen on day {day}" for day in range(300)])
+    some, only = (lenders(each, types={"note": "text"}) for each in (table, table[["note", "y"]]))
+    with LocalSwarm(some, target="y") as swarm, pytest.warns(PeerfuseWarning, match="the columns note"):
+        assert swarm.distill(use_labels=True).info["columns"] == ("a", "b", "c")
+    with LocalSwarm(only, target="y") as swarm, pytest.raises(InputError, match="'note' is free text"):
+        swarm.distill(use_labels=True)
 
 
 @pytest.mark.slow

@@ -88,7 +88,8 @@ def test_a_distilled_model_s_graph_gives_its_answers(surrogate, target, tmp_path
     rows.loc[0, "noise"], rows.loc[1, "town"] = np.inf, "YORK"
     if surrogate in ("auto", "forest", "glm"):
         rows.loc[2, "town"] = "Nowhere"
-        model.export(tmp_path / "m.onnx")
+        rows.loc[3, "town"] = " Ely"
+        model.export(tmp_path / "m.onnx", rows[3:4])
     else:
         with pytest.raises(InputError, match="categories of town"):
             model.export(tmp_path / "m.onnx")
