@@ -61,6 +61,9 @@ def test_groups_are_values_in_order_or_ranges():
     assert {name: rows.sum() for name, rows in wards.items()} == {"2": 2, "10": 1, "(missing)": 1}
     assert list(wards)[:2] == ["2", "10"]
 
+    regions = groups_by("region", Column.of(pd.Series(["west", "East", " east", "WEST "])))
+    assert [(name, rows.sum()) for name, rows in regions.items()] == [("East", 2), ("west", 2)]
+
     years = groups_by("year", Column.of(pd.Series(np.arange(2000, 2026))))
     assert next(iter(years)) == "2000 to 2005" and (np.sum(list(years.values()), axis=0) == 1).all()
     with pytest.raises(InputError, match="the limit is 100 groups"):
