@@ -13,7 +13,7 @@ from peerfuse.fusion.describe.quantiles import LEVELS
 
 QUANTILES = [f"{level:.0%}" for level in LEVELS]
 FIGURES = ["mean", "std", *QUANTILES]
-SHOWN_LEVELS = 4  # in one line of text
+SHOWN_LEVELS = 3  # in one line of text
 
 
 class Table(NamedTuple):
@@ -96,7 +96,7 @@ def shares_of(summary: Summary) -> dict[str, float]:
 
 
 def _shares_in_words(summary: Summary) -> str:
-    shares = [f"{word} {share:.1%}" for word, share in shares_of(summary).items()]
+    shares = [f"{word} ({share:.1%})" for word, share in shares_of(summary).items()]
     more = [f"and {len(shares) - SHOWN_LEVELS} more"] if len(shares) > SHOWN_LEVELS else []
     return ", ".join([*shares[:SHOWN_LEVELS], *more])
 
