@@ -18,9 +18,11 @@ check: .venv/installed-dev links
 
 # Flower pins other versions of our dependencies, so it gets an environment of its own.
 bench: .venv/installed-dev .venv-flower/installed
+	$(BIN)/pip install --quiet --group bench
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 	$(BIN)/python benchmarks/faults.py
 	$(BIN)/python benchmarks/load.py
+	$(BIN)/python benchmarks/forest.py
 
 .venv-flower/installed:
 	$(PYTHON) -m venv .venv-flower

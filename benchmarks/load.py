@@ -116,6 +116,21 @@ def large_files(_):
             )
 
 
+def partitions(folder):
+    import dask.dataframe
+    from dask.distributed import Client
+
+    table = pd.read_csv(folder / "rows.csv").sample(40_000, replace=True, random_state=0, ignore_index=True)
+    with peerfuse.LocalSwarm(folder / "swarm.toml") as swarm, Client(n_workers=2, dashboard_address=None):
+        estimator = swarm.as_estimator()
+        scored = dask.dataframe.from_pandas(table, npartitions=8).map_partitions(
+            lambda part: pd.Series(estimator.predict(part), part.index), meta=(None, float)
+        )
+        began, by_workers = time.monotonic(), scored.compute()
+        report("40,000 rows in 8 partitions, by two Dask workers", time.monotonic() - began, "s")
+        np.testing.assert_allclose(by_workers, swarm.predict(table).prediction, 1e-9)
+
+
 def starved(folder):
     """The busy processes end by themselves if this one doesn't end them."""
     spin = "import time; end = time.time() + 600\nwhile time.time() < end: pass"
@@ -129,4 +144,4 @@ def starved(folder):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [askers, within, far_apart, large_files, starved], need_sites=[far_apart, starved])
+    run_parts(__doc__, [askers, within, far_apart, large_files, partitions, starved], [far_apart, partitions, starved])
