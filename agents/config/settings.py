@@ -52,7 +52,7 @@ Lowered = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, 
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, protected_namespaces=())  # for model_timeout
 
 
 class SiteSettings(Settings):
