@@ -13,7 +13,7 @@ from peerfuse.fusion.forest.trees import Trees
 
 # Deep trees with few candidates suit many interactions and little noise. Shallow ones with many suit the rest.
 DEEP = Recipe(levels=12, width=48, candidates=6, least_rows=5, rate=0.4, ridge=2)
-DEEP_FOR_CLASSES = Recipe(levels=12, width=32, candidates=6, least_rows=5, rate=1, ridge=0.1)
+DEEP_FOR_CLASSES = Recipe(levels=12, width=32, candidates=4, least_rows=5, rate=1, ridge=0.1)
 SHALLOW = Recipe(levels=5, width=16, candidates=20, least_rows=10, rate=0.6, ridge=2)
 LAP = 8  # rounds. Forests are judged only after whole laps, so the result doesn't depend on how stages are cut
 MOST_ROUNDS = 12 * LAP
