@@ -12,6 +12,8 @@ from peerfuse.fusion.export.linear import probabilities
 
 FLOAT16 = 10
 FRACTIONAL = (FLOAT16, FLOAT, DOUBLE)
+RESHAPING = {"Identity", "Reshape", "Cast", "Flatten", "Squeeze", "ZipMap"}
+NORMALISING = {"Softmax", "Sigmoid", "Exp", "Div", "Concat", "Normalizer", "LinearClassifier", "TreeEnsembleClassifier"}
 
 
 class Graft:
@@ -92,10 +94,9 @@ class Graft:
         else:
             values = self._matrix(unzipped.get(scores[-1].name, scores[-1].name), classes)
 
-        total_is_off = host.op("Greater", host.op("Abs", host.op("Sub", host.row_sums(values), 1.0)), 0.01)
-        negatives = host.row_sums(host.cast(host.op("Less", values, -1e-4)))
-        are_logits = host.op("Or", total_is_off, host.op("Greater", negatives, 0.0))
-        return host.op("Where", are_logits, probabilities(host, values), host.clip(values, 0, np.inf))
+        if label is None and _gives_logits(model, scores[-1].name):
+            return probabilities(host, values)
+        return host.clip(values, 0, np.inf)
 
     def _one_hot(self, model: Any, label: Any, classes: int) -> Tensor:
         host, listed = self._host, listed_classes(model, label.name) if label else None
@@ -110,6 +111,14 @@ class Graft:
 
     def _matrix(self, tensor: Tensor, width: int) -> Tensor:
         return self._host.op("Reshape", self._host.cast(tensor), [-1, width])
+
+
+def _gives_logits(model: Any, output: str) -> bool:
+    """By the operator that makes the output. If this errs, the check against the original fails."""
+    makers = {name: node for node in model.graph.node for name in node.output}
+    while output in makers and makers[output].op_type in RESHAPING:
+        output = makers.pop(output).input[0]
+    return output not in makers or makers[output].op_type not in NORMALISING
 
 
 def _kind(port: Any) -> int:

@@ -136,6 +136,25 @@ def test_an_ensemble_of_unlike_classifiers_becomes_one_graph(tmp_path):
     assert_same_answers(model, tmp_path / "m.onnx", NEW)
 
 
+@pytest.mark.slow
+def test_a_trained_network_s_logits_become_the_swarm_s_probabilities(tmp_path):
+    from onnx import helper, numpy_helper
+
+    weights = np.random.default_rng(0).normal(size=(3, 3)).astype(np.float32)
+    ports = [helper.make_tensor_value_info(name, 1, ["n", 3]) for name in ("x", "logits")]
+    layer = helper.make_node("MatMul", ["x", "w"], ["logits"])
+    graph = helper.make_graph([layer], "net", ports[:1], ports[1:], [numpy_helper.from_array(weights, "w")])
+    network = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 20)])
+
+    stored = peerfuse.load(ROOT / "tests/formats/1/trained.npz").stored
+    stored = stored.described(classes=("p", "q", "r"), details=stored.info.details | {"places": [2, 0, 1]})
+    model = as_estimator(
+        stored.model_copy(update={"arrays": {"onnx": np.frombuffer(network.SerializeToString(), "u1")}})
+    )
+    model.export(tmp_path / "m.onnx")
+    assert_same_answers(model, tmp_path / "m.onnx", regression_table(50))
+
+
 def test_a_graph_that_answers_otherwise_is_not_written(tmp_path, monkeypatch):
     model = peerfuse.load(ROOT / "tests/formats/2/counts.npz")
     monkeypatch.setattr(forest, "SMALLEST_COUNT", 0.1)
