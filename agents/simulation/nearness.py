@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from peerfuse._types import Array
 
@@ -31,23 +32,32 @@ def distances(asked: Points, train: Points) -> Array:
     own_means = np.nansum(train.numbers, axis=0) / np.maximum((~gaps).sum(axis=0), 1)
     filled = np.where(gaps, own_means, train.numbers)
 
-    lines = []
-    for numbers, texts in zip(asked.numbers, asked.texts, strict=True):
-        of_numbers = np.nansum((filled - numbers) ** 2 + gaps, axis=1)
-        of_texts = UNEQUAL_TEXTS * (train.texts != texts).sum(axis=1)
-        columns = (~np.isnan(numbers)).sum() + len(texts)
-        lines.append(np.sqrt((of_numbers + of_texts) / max(columns, 1)))
-    return np.array(lines)
+    squares = np.zeros((len(asked.numbers), len(filled)))
+    seen = ~np.isnan(asked.numbers)
+    for columns in np.unique(seen, axis=0) if seen.size else ():
+        alike = (seen == columns).all(axis=1)
+        squares[alike] = cdist(asked.numbers[alike][:, columns], filled[:, columns], "sqeuclidean")
+        squares[alike] += gaps[:, columns].sum(axis=1)
+
+    if texts := asked.texts.shape[1]:
+        squares += UNEQUAL_TEXTS * texts * cdist(asked.texts, train.texts, "hamming")
+    return np.asarray(np.sqrt(squares / np.maximum(seen.sum(axis=1, keepdims=True) + texts, 1)))
+
+
+def nearest(apart: Array, count: int) -> Array:
+    """The least so many of each line, or all that there are. The greatest of them comes last."""
+    count = min(count, apart.shape[1])
+    return np.partition(apart, count - 1)[:, :count]
 
 
 def floor_of(train: Points) -> float:
     """The first decile of the distances from the site's rows to their nearest."""
     step = max(1, len(train.numbers) // FLOOR_ROWS)
-    nearest_two = np.sort(distances(train.take(slice(0, None, step)), train))[:, :2]  # one is the row itself
+    nearest_two = nearest(distances(train.take(slice(0, None, step)), train), 2)  # one is the row itself
     return max(NEAREST, float(np.quantile(nearest_two[:, -1], 0.1)))
 
 
 def mean_distance(asked: Points, train: Points, floor: float) -> Array:
     """The d of `support`."""
-    nearest = np.sort(distances(asked, train))[:, :NEIGHBOURS]
-    return np.asarray(np.clip(nearest, floor, FARTHEST).mean(axis=1))
+    neighbours = nearest(distances(asked, train), NEIGHBOURS)
+    return np.asarray(np.clip(neighbours, floor, FARTHEST).mean(axis=1))

@@ -1,12 +1,13 @@
 """peerfuse chaos"""
 
-import os
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from peerfuse.errors import PeerfuseError
+from peerfuse.launcher.chaos.summary import Summary
 from peerfuse.launcher.cli.common import Json, Key, RuleName, Seed, SwarmPath
 from peerfuse.launcher.console import print_json, print_table, printable, say
 
@@ -26,6 +27,7 @@ def chaos(
     """Inject faults while asking without pause. Exits with 1 on a wrong answer, a hang or a leftover process."""
     from peerfuse.agents.config.settings import SwarmFile, read_settings
     from peerfuse.client.connecting import connect
+    from peerfuse.launcher.chaos.processes import count_alive
     from peerfuse.launcher.chaos.run import Chaos
     from peerfuse.launcher.chaos.scenario import Scenario, random_scenario
     from peerfuse.launcher.local.swarm import LocalSwarm
@@ -37,35 +39,42 @@ def chaos(
         plan = plan.model_copy(update={"seconds": seconds or plan.seconds})
     else:
         plan = random_scenario(list(file.agents), seconds or 30, file.peer_timeout, seed, local=not file.deployed)
+
     tell = say if as_json else lambda line: print(printable(line), flush=True)
     with connect(swarm, key) if file.deployed else LocalSwarm(swarm) as running:
         summary = Chaos(running, swarm, table, rule, seed, tell).run(plan)
-    summary["leftover_processes"] = sum(map(_exists, getattr(running, "pids", {}).values()))
-    (print_json if as_json else _print_chaos)(summary)
-    if problems := [key for key in ("wrong", "hangs", "error", "leftover_processes") if summary[key]]:
-        raise PeerfuseError("the swarm failed the test: " + ", ".join(f"{key} = {summary[key]}" for key in problems))
+    if isinstance(running, LocalSwarm):
+        summary = replace(summary, leftover_processes=count_alive(running.pids.values()))
+
+    if as_json:
+        print_json(asdict(summary))
+    else:
+        _print_summary(summary)
+    if summary.failures:
+        counts = ", ".join(f"{name} = {count}" for name, count in summary.failures.items())
+        raise PeerfuseError(f"the swarm failed the test: {counts}")
 
 
-def _exists(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError:
-        return False
-    return True
+def _print_summary(summary: Summary) -> None:
+    from peerfuse.launcher.chaos.checking import CHECKS
 
-
-def _print_chaos(summary: dict[str, Any]) -> None:
     print()
     print_table(
         ["at (s)", "fault", "answering again after (s)"],
-        [[e["at"], e["fault"], e["recovery"]] for e in summary["timeline"]],
+        [[entry.at, entry.fault, entry.recovery] for entry in summary.timeline],
     )
     print(
-        "{jobs:,} jobs in {seconds:.0f} s: {right:,} right, {wrong} wrong, {no_quorum} without a quorum, "
-        "{out_of_time} out of time, {error} errors, {hangs} hangs.\n"
-        "Availability: answers came in {availability:.1%} of the seconds. "
-        "The longest job took {longest_job:.2f} s.".format(**summary)
+        f"{summary.jobs:,} jobs in {summary.seconds:.0f} s: {summary.right:,} right, {summary.wrong} wrong, "
+        f"{summary.no_quorum} without a quorum, {summary.out_of_time} out of time, {summary.error} errors, "
+        f"{summary.hangs} hangs."
     )
-    for when, usage in summary["usage"].items():
+    for check, how in CHECKS.items():
+        if count := summary.checks.get(check):
+            print(f"{count:,} answers were checked {how}.")
+    print(
+        f"Availability: answers came in {summary.availability:.1%} of the seconds. "
+        f"The longest job took {summary.longest_job:.2f} s."
+    )
+    for when, usage in (("before", summary.usage.before), ("after", summary.usage.after)):
         if usage:
-            print(f"Largest agent {when}: {usage['megabytes']:.0f} MB resident, {usage['descriptors']} descriptors.")
+            print(f"Largest agent {when}: {usage.megabytes:.0f} MB resident, {usage.descriptors} descriptors.")
