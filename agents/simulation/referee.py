@@ -13,7 +13,7 @@ from peerfuse.agents.simulation.sites import Line, number_of
 from peerfuse.agents.simulation.storm import Storm
 from peerfuse.errors import PeerfuseError
 from peerfuse.fusion.runtime.packing import open_parcel
-from peerfuse.fusion.runtime.seat import voters_needed
+from peerfuse.fusion.runtime.seat import MASKED_QUORUM, voters_needed
 
 Lines = Mapping[str, Sequence[Line]]  # the models that each site may have had
 
@@ -31,6 +31,7 @@ class Open(NamedTuple):
     masked: bool
     began: float
     answer_by: float
+    hurried: bool  # by `within`
 
 
 def check_answer(
@@ -101,7 +102,7 @@ class Referee:
             return
 
         for name, why in verdict.absent.items():
-            if not self._storm.troubles.excuse_absence(name, job.began):
+            if not self._storm.troubles.excuse_absence(name, job.began, job.hurried):
                 raise Violation(f"the faults don't justify that {name} took no part: {why}")
         self.answers[job.errand.job.name] += 1
         self._tell(f"job {job.submitted.number} has a right answer from {len(self.took_part)} sites")
@@ -118,8 +119,11 @@ class Referee:
             return self._storm.troubles.excuse_time_out(job.began)
         if problem.kind == "input" and job.errand.host:  # the host is missing, or its rows got no answers
             return self._too_few_were_sound(job, job.errand.host)
+        if problem.kind == "input" and job.masked:  # too few are left to pool their rows
+            return self._storm.troubles.excuse_no_quorum(job.began, job.via, MASKED_QUORUM)
         return problem.kind == "quorum" and self._too_few_were_sound(job)
 
     def _too_few_were_sound(self, job: Open, host: str | None = None) -> bool:
         quorum = self._sim.roster.quorum if job.errand.job.needs_quorum else 1
-        return self._storm.troubles.excuse_no_quorum(job.began, job.via, voters_needed(quorum, job.masked), host)
+        needed = voters_needed(quorum, job.masked)
+        return self._storm.troubles.excuse_no_quorum(job.began, job.via, needed, host, job.hurried)

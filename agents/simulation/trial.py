@@ -167,7 +167,8 @@ class Trial:
 
         terms = ", ".join(f"{name} {value}" for name, value in how.items() if value)
         self._tell(f"{asker} asks for {errand.job.name} via {via or 'anyone'} as job {submitted.number}: {terms}")
-        job = Open(errand, submitted, via, masked or sim.roster.masked, sim.now, sim.now + ANSWER_SECONDS)
+        answer_by, hurried = sim.now + ANSWER_SECONDS, within is not None
+        job = Open(errand, submitted, via, masked or sim.roster.masked, sim.now, answer_by, hurried)
         self._referee.open.append(job)
         return job
 

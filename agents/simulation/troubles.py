@@ -40,11 +40,13 @@ class Troubles:
         """Only a bad network or a slow site may cost a job its whole deadline. After any other fault it is a hang."""
         return bool(self._hit(since, "noise", "slow"))
 
-    def excuse_absence(self, site: str, since: float) -> bool:
-        """Whether a member of an attempt may have taken no part in it."""
-        return site in self._hit(since, "bad model", "slow", "down")
+    def excuse_absence(self, site: str, since: float, hurried: bool = False) -> bool:
+        """Whether a member of an attempt may have taken no part in it. A `hurried` job is one with `within`."""
+        return site in self._may_not_vote(since, hurried) | self._hit(since, "down")
 
-    def excuse_no_quorum(self, since: float, via: str | None, needed: int, host: str | None = None) -> bool:
+    def excuse_no_quorum(
+        self, since: float, via: str | None, needed: int, host: str | None = None, hurried: bool = False
+    ) -> bool:
         """Unless so many sites with sound models were joined by sound links, to each other, `via` and `host`."""
         recent = self._recent(since)
         # Only the standing links are open when a fault strikes. Others take a while to be tried.
@@ -53,9 +55,14 @@ class Troubles:
         links.remove_edges_from(tuple(trouble.where) for trouble in recent if trouble.kind == "link")
         links.remove_nodes_from(self._hit(since, "down", "noise"))
 
-        no_vote = self._hit(since, "bad model", "slow")
+        no_vote = self._may_not_vote(since, hurried)
         named = {name for name in (via, host) if name}
         return not any(named <= part and len(part - no_vote) >= needed for part in nx.connected_components(links))
+
+    def _may_not_vote(self, since: float, hurried: bool) -> set[str]:
+        """A hurried job has no time to go round a bad link, so either end of one may be late."""
+        late = self._hit(since, "link") if hurried else set()
+        return self._hit(since, "bad model", "slow") | late
 
     def _recent(self, since: float) -> list[Trouble]:
         return [trouble for trouble in self._troubles if trouble.ended >= since - self._recovery]
