@@ -13,7 +13,7 @@ from peerfuse.agents.simulation.sites import Line, number_of
 from peerfuse.agents.simulation.storm import Storm
 from peerfuse.errors import PeerfuseError
 from peerfuse.fusion.runtime.packing import open_parcel
-from peerfuse.fusion.runtime.seat import MASKED_QUORUM, voters_needed
+from peerfuse.fusion.runtime.seat import voters_needed
 
 Lines = Mapping[str, Sequence[Line]]  # the models that each site may have had
 
@@ -119,8 +119,6 @@ class Referee:
             return self._storm.troubles.excuse_time_out(job.began)
         if problem.kind == "input" and job.errand.host:  # the host is missing, or its rows got no answers
             return self._too_few_were_sound(job, job.errand.host)
-        if problem.kind == "input" and job.masked:  # too few are left to pool their rows
-            return self._storm.troubles.excuse_no_quorum(job.began, job.via, MASKED_QUORUM)
         return problem.kind == "quorum" and self._too_few_were_sound(job)
 
     def _too_few_were_sound(self, job: Open, host: str | None = None) -> bool:

@@ -30,6 +30,7 @@ LARGEST_MASKED_VOTE = REALS.largest**0.5 / 4  # in the origin's unit, so that a 
 
 
 def predict(me: Seat, facts: Facts, options: PredictOptions) -> Method[Fusion | None]:
+    me.require_quorum({})  # first, or an outage under masks would be blamed on the rule
     rule = _rule_for(options, facts)
     cells = cells_per_row(facts, len(me.members), isinstance(rule, ScreeningRule), options.cigar)
     if len(options.rows) * cells > MAX_CELLS:

@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 from sklearn.tree import DecisionTreeClassifier
 
-from peerfuse import Site
+from peerfuse import NoQuorum, Site
 from peerfuse.fusion.evaluate.poll import POLL_TO_EVALUATE, PollOptions
 from peerfuse.fusion.rules.table import RULES, choose_rule
 from peerfuse.tables.rows import Rows
@@ -100,6 +100,13 @@ def test_every_rule_keeps_to_the_range(how):
 
 
 @pytest.mark.parametrize("files", [("train_data", "holdout_data"), ("holdout_data",)], ids=str)
+@pytest.mark.parametrize("rule", ["adaptive", "support"])
+def test_two_sites_left_under_masks_lack_a_quorum_whatever_the_rule(rule):
+    left = dict(list(clinics().items())[:2])
+    with pytest.raises(NoQuorum, match="2 of the 3 sites"):
+        InMemory(left, masked=True).predict(np.zeros((1, 2)), rule=rule)
+
+
 @pytest.mark.parametrize(("make", "width"), [(banks, 3), (clinics, 2)])
 def test_masks_and_polled_ballots_give_the_live_answer(make, width, files):
     sites, x = make(files=files), np.random.default_rng(0).normal(size=(30, width))
