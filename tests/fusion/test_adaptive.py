@@ -99,7 +99,6 @@ def test_every_rule_keeps_to_the_range(how):
     assert (free["mean"] != kept["mean"]).any()
 
 
-@pytest.mark.parametrize("files", [("train_data", "holdout_data"), ("holdout_data",)], ids=str)
 @pytest.mark.parametrize("rule", ["adaptive", "support"])
 def test_two_sites_left_under_masks_lack_a_quorum_whatever_the_rule(rule):
     left = dict(list(clinics().items())[:2])
@@ -107,6 +106,7 @@ def test_two_sites_left_under_masks_lack_a_quorum_whatever_the_rule(rule):
         InMemory(left, masked=True).predict(np.zeros((1, 2)), rule=rule)
 
 
+@pytest.mark.parametrize("files", [("train_data", "holdout_data"), ("holdout_data",)], ids=str)
 @pytest.mark.parametrize(("make", "width"), [(banks, 3), (clinics, 2)])
 def test_masks_and_polled_ballots_give_the_live_answer(make, width, files):
     sites, x = make(files=files), np.random.default_rng(0).normal(size=(30, width))
