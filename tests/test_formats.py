@@ -1,6 +1,7 @@
 """Files as released versions wrote them. Samples are only ever added. Their keys guard nothing."""
 
 import shutil
+import sys
 
 import numpy as np
 import pandas as pd
@@ -35,7 +36,9 @@ def test_a_model_of_version_2_predicts_as_it_did(name):
         np.testing.assert_allclose(model.predict(expected, return_std=True), expected[[name, f"{name}_std"]].T, 1e-5)
 
 
-def test_settings_keys_and_calibrations_open():
+def test_settings_keys_and_calibrations_open(monkeypatch):
+    # The site's model is in `helpers`, which is read afresh. Other tests pickle classes of the first reading.
+    monkeypatch.setitem(sys.modules, "helpers", sys.modules["helpers"])
     setup = deployed_setup(FOLDER / "swarm.toml", "north", FOLDER / "site.toml")
     assert setup.site.expert.inputs.columns == ("a", "b", "c") and setup.keys.public == setup.roster.agents["north"].key
     calibration = Calibration.read(setup.roster.calibration)
