@@ -86,6 +86,7 @@ def test_a_model_that_holds_rows_needs_its_own_permission_and_none_is_scored_on_
     assert "share_rows" in info.missing["near"] and info.details["scores"]["bare"] == {}
 
 
+@pytest.mark.slow
 def test_a_regression_ensemble_with_text_columns_from_the_command_line(tmp_path):
     data, lines, models = (
         regression_table(600).assign(**{"home town": ["Ely", "Hull", "York"] * 200}),
@@ -124,6 +125,7 @@ class DiesWhileSaving:
         return skl2onnx.to_onnx(self.model, X[:1].astype(np.float32), name="model").SerializeToString()
 
 
+@pytest.mark.slow
 def test_sites_that_come_one_at_a_time_are_each_held_once_whatever_happens_to_the_server(tmp_path):
     sites = fitted_sites(4, state_dir=tmp_path / "state")
     sites["s0"] = Site(
@@ -252,6 +254,7 @@ def test_least_squares_weights_shut_out_wrong_labels_and_misfits_lose_their_vote
     assert "other shapes" in weighted.missing["wide"] and "training" in weighted.missing["wild"]
 
 
+@pytest.mark.slow
 def test_training_a_regressor_from_the_command_line(tmp_path):
     lines = ['target = "y"']
     for index in range(2):

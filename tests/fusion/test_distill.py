@@ -182,6 +182,7 @@ def test_killing_an_agent_part_way_gives_the_survivors_model(sites):
     np.testing.assert_allclose(model.predict(TEST), survivors.predict(TEST), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_file_outlives_the_swarm_and_damage_is_explained(trial_swarm, tmp_path):
     folder, path = shutil.copytree(trial_swarm, tmp_path / "swarm"), tmp_path / "m.npz"
     assert "Fidelity" in cli("distill", folder / "swarm.toml", "-o", path).stdout

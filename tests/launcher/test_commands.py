@@ -108,6 +108,7 @@ def test_with_no_labelled_file_the_sites_score_and_calibrate_the_swarm(up, tmp_p
     assert np.mean((result.lower < test.y) & (test.y < result.upper)) == pytest.approx(0.9, abs=0.06)
 
 
+@pytest.mark.slow
 def test_classifiers_from_split_to_label_sets(tmp_path):
     iris = load_iris(as_frame=True)
     data = pd.concat([iris.data.assign(kind=iris.target_names[iris.target])] * 4)
@@ -135,6 +136,7 @@ def test_status_shows_the_tree(up):
     assert "already up" in cli("up", up / "swarm.toml", code=2).stderr
 
 
+@pytest.mark.slow
 def test_bad_input_gets_one_line_that_names_it(trial_swarm, up, tmp_path):
     rows, model = trial_swarm / "rows.csv", trial_swarm / "site0/model.joblib"
     (tmp_path / "broken.joblib").write_text("not a model")
