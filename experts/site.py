@@ -55,7 +55,11 @@ class Site:
     rows_per_minute
         Past this, it relays but doesn't vote.
     state_dir
-        Where it keeps the ensemble if it is made the server.
+        Where it keeps the ensemble if it is made the server, and the ledger of its privacy budget.
+    privacy_budget, privacy_delta
+        The epsilon and delta that it may spend over the life of its data.
+    model_token_file
+        A file that holds the bearer token for a model at an https address.
     """
 
     model: Any
@@ -73,6 +77,9 @@ class Site:
     trusted: Sequence[str] | None = None
     rows_per_minute: int | None = None
     state_dir: str | Path | None = None
+    privacy_budget: float | None = None
+    privacy_delta: float | None = None
+    model_token_file: str | Path | None = None
 
 
 @dataclass(frozen=True)

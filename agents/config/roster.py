@@ -31,6 +31,7 @@ class Roster:
     deadline: float = 120.0
     target: str | None = None
     target_range: tuple[float, float] | None = None
+    columns: dict[str, list[str | bool | int | float]] = field(default_factory=dict)  # public ranges and categories
     classes: tuple[str, ...] | None = None
     rule: str = "auto"
     calibration: Path | None = None

@@ -4,6 +4,7 @@ import difflib
 import re
 import tomllib
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -55,8 +56,16 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, protected_namespaces=())  # for model_timeout
 
 
+class AskerLimits(Settings):
+    """What a site grants one asker, within what it grants all."""
+
+    allow: list[Annotated[str, Lowered]] | None = None
+    rows_per_minute: int | None = Field(default=None, gt=0)
+
+
 class SiteSettings(Settings):
     model: str | None = None
+    model_token_file: str | None = None
     train_data: str | None = None
     holdout_data: str | None = None
     features: list[str] | None = None
@@ -70,14 +79,18 @@ class SiteSettings(Settings):
     trusted: list[str] | None = None
     rows_per_minute: int | None = Field(default=None, gt=0)
     state_dir: str | None = None
+    privacy_budget: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    privacy_delta: float | None = Field(default=None, gt=0, lt=1)
     listen: Address | None = None
+    metrics: Address | None = None
     secret_key: str | None = None
+    askers: dict[Name, AskerLimits] | None = None
 
     def site(self, name: str, deployed: bool) -> Site:
         if self.model is None and self.train_data is None:
             raise InputError(f'site {name} has no model; set model = "{name}/model.joblib" in its settings')
-        values = self.model_dump(include=set(SiteSettings.model_fields) - {"listen", "secret_key"})
-        if deployed and self.allow is None:
+        values = self.model_dump(include={field.name for field in fields(Site)})
+        if deployed and self.allow is None and self.privacy_budget is None:
             values["allow"] = HARMLESS_JOBS
         return Site(**values)
 
@@ -105,6 +118,7 @@ class SwarmFile(Settings):
     calibration: str | None = None
     classes: tuple[Label, ...] | None = Field(default=None, min_length=2)
     target_range: Annotated[tuple[float, float], AfterValidator(_range)] | None = None
+    columns: dict[str, list[str | bool | int | float]] = Field(default_factory=dict)
     masked: bool = False
     peer_timeout: Seconds = 5.0
     model_timeout: Seconds = 60.0
@@ -149,6 +163,7 @@ class SwarmFile(Settings):
             "target",
             "classes",
             "target_range",
+            "columns",
             "rule",
         }
         calibration = folder / self.calibration if self.calibration else None

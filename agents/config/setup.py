@@ -1,11 +1,11 @@
 """All that one agent needs to start, put together from its files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.config.roster import Roster
-from peerfuse.agents.config.settings import SiteFile, SiteSettings, SwarmFile, read_settings, split_address
+from peerfuse.agents.config.settings import AskerLimits, SiteFile, SiteSettings, SwarmFile, read_settings, split_address
 from peerfuse.errors import InputError
 from peerfuse.experts.site import LoadedSite, load_site
 
@@ -16,6 +16,8 @@ class Setup:
     roster: Roster
     keys: KeyPair
     listen: str | None
+    metrics: str | None = None  # the address of /metrics and /ready
+    askers: dict[str, AskerLimits] = field(default_factory=dict)
 
 
 def deployed_setup(swarm_path: Path, name: str, site_path: Path | None) -> Setup:
@@ -30,7 +32,7 @@ def deployed_setup(swarm_path: Path, name: str, site_path: Path | None) -> Setup
     roster, folder = swarm.roster(swarm_path.parent), (site_path or swarm_path).parent
     values = swarm.agents[name].model_dump(include=set(SiteSettings.model_fields), exclude_none=True)
     if site_path:
-        for key in values.keys() & {"model", "train_data", "holdout_data", "secret_key", "state_dir"}:
+        for key in values.keys() & {"model", "model_token_file", "train_data", "holdout_data", "secret_key", "state_dir"}:
             if key != "model" or ":" not in values[key]:
                 values[key] = str((swarm_path.parent / values[key]).absolute())
         values |= read_settings(SiteFile, site_path).model_dump(exclude_none=True, exclude={"version"})
@@ -42,7 +44,8 @@ def deployed_setup(swarm_path: Path, name: str, site_path: Path | None) -> Setup
         raise InputError(f"site {name}: its secret_key belongs to {keys.public}, not to the public_key in {swarm_path}")
     address = roster.agents[name].address
     listen = settings.listen or (address and _default_listen(address))
-    return Setup(load_site(name, settings.site(name, deployed=True), roster.target, folder), roster, keys, listen)
+    site = load_site(name, settings.site(name, deployed=True), roster.target, folder)
+    return Setup(site, roster, keys, listen, settings.metrics, settings.askers or {})
 
 
 def _default_listen(address: str) -> str:

@@ -1,0 +1,1 @@
+"""The HTTP gateway: an ordinary asker that serves a swarm, or a model file."""
