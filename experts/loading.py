@@ -17,6 +17,7 @@ from peerfuse.experts.adapters import catboost, lightgbm, mlflow, onnx, pytorch,
 from peerfuse.experts.adapters.onnx_graph import weight_files
 
 IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
+ADDRESS = re.compile(r"https?://", re.IGNORECASE)
 PICKLES = (".joblib", ".pkl", ".pickle")
 READERS = {
     **dict.fromkeys(PICKLES, joblib.load),
@@ -53,6 +54,11 @@ def load_model(model: Any, folder: Path, trusted: Sequence[str], notes: list[str
             raise InputError(f"the model {model} won't load ({one_line(error)}); {_remedy(error)}") from None
         finally:
             notes += dict.fromkeys(filter(None, (_other_version(each.message) for each in heard)))
+
+
+def is_address(model: object) -> bool:
+    """Whether `model` names a model on a server, and so no file."""
+    return isinstance(model, str) and bool(ADDRESS.match(model))
 
 
 def extra_files(path: Path) -> list[Path]:
