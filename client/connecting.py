@@ -21,7 +21,7 @@ def find_running(path: Path, key: str | Path | None) -> Swarm | None:
         if not (key := key or os.environ.get("PEERFUSE_KEY_FILE")):
             raise InputError(f"{path} is a deployed swarm; give an asker's `key` (--key), or set PEERFUSE_KEY_FILE")
         keys = KeyPair.read(Path(key))
-        if keys.public in {peer.key for peer in roster.agents.values()}:
+        if keys.public in roster.agent_by_key:
             raise InputError(f"{key} is an agent's key; asking needs a key of its own, listed under [askers.NAME]")
         return Swarm(Session(roster, keys))
     if found := registry.look_up(path):

@@ -14,14 +14,20 @@ MAX_SECONDS = 7 * 24 * 3600  # of any time-out or deadline
 
 
 class Peer(NamedTuple):
-    address: str | None  # None for a site that can only dial out
+    address: str | None  # None for a party that can only dial out
     key: str
+    other_keys: tuple[str, ...] = ()  # accepted as well, while its key is rotated
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return self.key, *self.other_keys
 
 
 @dataclass(frozen=True)
 class Roster:
     agents: dict[str, Peer]
-    askers: dict[str, str] = field(default_factory=dict)
+    askers: dict[str, Peer] = field(default_factory=dict)
+    relays: dict[str, Peer] = field(default_factory=dict)
     name: str = "peerfuse"
     topology: Any = "complete"
     quorum: int = 1
@@ -36,13 +42,28 @@ class Roster:
     rule: str = "auto"
     calibration: Path | None = None
 
+    def can_dial(self, agent: str) -> bool:
+        return bool(self.relays or self.agents[agent].address)
+
+    @cached_property
+    def agent_by_key(self) -> dict[str, str]:
+        return _by_key(self.agents)
+
+    @cached_property
+    def asker_by_key(self) -> dict[str, str]:
+        return _by_key(self.askers)
+
+    @cached_property
+    def is_rotating(self) -> bool:
+        return any(peer.other_keys for peers in (self.agents, self.askers, self.relays) for peer in peers.values())
+
     @cached_property
     def allowed(self) -> nx.Graph:
         """The topology's links that at least one end can dial."""
         graph = allowed_links(self.topology, list(self.agents))
-        if hidden := {name for name, peer in self.agents.items() if peer.address is None}:
+        if hidden := {name for name in self.agents if not self.can_dial(name)}:
             graph.remove_edges_from(list(graph.subgraph(hidden).edges))
-            require_connected(graph, "one end of a link needs an `address`")
+            require_connected(graph, "one end of a link needs an `address`, or the swarm a relay")
         return graph
 
     @cached_property
@@ -53,4 +74,9 @@ class Roster:
     def entry_points(self) -> list[str]:
         """The agents that an asker can dial, the most central first: a job opened there takes the fewest hops."""
         tree = spanning_tree(self.standing)
-        return [name for name in (tree.root, *tree.parents) if self.agents[name].address]
+        in_reach = filter(self.can_dial, (tree.root, *tree.parents))
+        return sorted(in_reach, key=lambda name: self.agents[name].address is None)  # a relay adds a hop
+
+
+def _by_key(peers: dict[str, Peer]) -> dict[str, str]:
+    return {key: name for name, peer in peers.items() for key in peer.keys}

@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from peerfuse.agents.config.keys import key_bytes
 from peerfuse.agents.config.roster import MAX_SECONDS, Peer, Roster
 from peerfuse.errors import InputError
-from peerfuse.experts.permissions import HARMLESS_JOBS
+from peerfuse.experts.permissions import HARMLESS_JOBS, PERMISSIONS
 from peerfuse.experts.site import Site
 from peerfuse.fusion.rules.table import RuleName
 from peerfuse.tables.names import label
@@ -22,6 +23,8 @@ from peerfuse.tables.types import named_type
 M = TypeVar("M", bound=BaseModel)
 MAX_FILE_BYTES = 4 << 20
 MAX_AGENTS = 2000
+MAX_RELAYS = 8
+MAX_KEYS = 4  # of one party
 SETTINGS_VERSION = 1
 
 
@@ -32,10 +35,40 @@ def split_address(address: str) -> tuple[str, int]:
     return found[1].strip("[]"), int(found[2])
 
 
-def _name(text: str) -> str:
+def check_name(text: str) -> str:
     if not re.fullmatch(r"\w[\w .-]{0,63}", text):
         raise ValueError("a name has up to 64 letters, digits, spaces, dots, hyphens or underscores")
     return text
+
+
+def check_proxy(url: str) -> str:
+    """The message leaves the text out, since it may hold a password."""
+    try:
+        parts = urlsplit(url.strip())
+        if parts.scheme in ("http", "socks5", "socks5h") and parts.hostname and parts.port and parts.path in ("", "/"):
+            return parts._replace(scheme=parts.scheme.removesuffix("h")).geturl()
+    except ValueError:
+        pass
+    raise ValueError(
+        'expected "http://host:port" or "socks5://host:port", with any "user:password@" percent-encoded before the host'
+    )
+
+
+def _keys(listed: Any) -> Any:
+    """One key, or a list of them."""
+    keys = listed if isinstance(listed, list) else [listed]
+    if not 0 < len(keys) <= MAX_KEYS or not all(isinstance(key, str) for key in keys):
+        raise ValueError(f"expected a key in quotes, or a list of up to {MAX_KEYS} while it is rotated")
+    keys = list(dict.fromkeys(key.strip() for key in keys))
+    for key in keys:
+        key_bytes(key)
+    return keys if len(keys) > 1 else keys[0]
+
+
+def _job(name: str) -> str:
+    if name not in ("status", *PERMISSIONS):
+        raise ValueError(f"there is no job {name!r}; choose from status, {', '.join(PERMISSIONS)}")
+    return name
 
 
 def _range(ends: tuple[float, float]) -> tuple[float, float]:
@@ -44,9 +77,10 @@ def _range(ends: tuple[float, float]) -> tuple[float, float]:
     return ends
 
 
-Name = Annotated[str, AfterValidator(_name)]
+Name = Annotated[str, AfterValidator(check_name)]
 Address = Annotated[str, AfterValidator(lambda text: split_address(text) and text)]
-PublicKey = Annotated[str, AfterValidator(lambda text: key_bytes(text.strip()) and text.strip())]
+PublicKey = Annotated[str | list[str], BeforeValidator(_keys)]
+Proxy = Annotated[str, AfterValidator(check_proxy)]
 Seconds = Annotated[float, Field(ge=0.05, le=MAX_SECONDS)]
 Label = Annotated[str, BeforeValidator(label)]
 Lowered = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)
@@ -59,7 +93,7 @@ class Settings(BaseModel):
 class AskerLimits(Settings):
     """What a site grants one asker, within what it grants all."""
 
-    allow: list[Annotated[str, Lowered]] | None = None
+    allow: list[Annotated[str, Lowered, AfterValidator(_job)]] | None = None
     rows_per_minute: int | None = Field(default=None, gt=0)
 
 
@@ -82,6 +116,7 @@ class SiteSettings(Settings):
     privacy_budget: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     privacy_delta: float | None = Field(default=None, gt=0, lt=1)
     listen: Address | None = None
+    proxy: Proxy | None = Field(default=None, repr=False)
     metrics: Address | None = None
     secret_key: str | None = None
     askers: dict[Name, AskerLimits] | None = None
@@ -106,6 +141,12 @@ class AgentSettings(SiteSettings):
 
 class AskerSettings(Settings):
     public_key: PublicKey
+    proxy: Proxy | None = Field(default=None, repr=False)
+
+
+class RelaySettings(Settings):
+    address: Address
+    public_key: PublicKey
 
 
 class SwarmFile(Settings):
@@ -125,27 +166,26 @@ class SwarmFile(Settings):
     deadline: Seconds = 120.0
     agents: dict[Name, AgentSettings] = Field(min_length=1, max_length=MAX_AGENTS)
     askers: dict[Name, AskerSettings] = Field(default_factory=dict)
+    relays: dict[Name, RelaySettings] = Field(default_factory=dict, max_length=MAX_RELAYS)
 
     @property
     def deployed(self) -> bool:
         return any(agent.public_key for agent in self.agents.values())
 
     def roster(
-        self, folder: Path, agents: dict[str, Peer] | None = None, askers: dict[str, str] | None = None
+        self, folder: Path, agents: dict[str, Peer] | None = None, askers: dict[str, Peer] | None = None
     ) -> Roster:
         """With the file's own keys and addresses, unless a launcher gives those that it made."""
+        relays = {}
         if agents is None or askers is None:
             if keyless := [name for name, agent in self.agents.items() if not agent.public_key]:
                 raise InputError(
                     f"agent {keyless[0]} has no public_key; give every agent one, or none for a local swarm"
                 )
-            agents = {name: Peer(agent.address, str(agent.public_key)) for name, agent in self.agents.items()}
-            askers = {name: asker.public_key for name, asker in self.askers.items()}
-        owners: dict[str, str] = {}
-        for name, key in [*((name, peer.key) for name, peer in agents.items()), *askers.items()]:
-            if key in owners:
-                raise InputError(f"{owners[key]} and {name} have the same public_key; each needs its own")
-            owners[key] = name
+            agents = {name: _peer(own.address, own.public_key) for name, own in self.agents.items() if own.public_key}
+            askers = {name: _peer(None, own.public_key) for name, own in self.askers.items()}
+            relays = {name: _peer(own.address, own.public_key) for name, own in self.relays.items()}
+        _check_distinct(agents, askers, relays)
         quorum = self.quorum or len(agents) // 2 + 1
         if quorum > len(agents):
             raise InputError(f"quorum is {quorum}, but there are only {len(agents)} agents; lower it")
@@ -167,18 +207,35 @@ class SwarmFile(Settings):
             "rule",
         }
         calibration = folder / self.calibration if self.calibration else None
-        roster = Roster(agents, askers, quorum=quorum, calibration=calibration, **{k: getattr(self, k) for k in shared})
+        policies = {key: getattr(self, key) for key in shared}
+        roster = Roster(agents, askers, relays, quorum=quorum, calibration=calibration, **policies)
         _ = roster.standing  # a bad topology is reported now
         return roster
 
 
+def _peer(address: str | None, listed: str | list[str]) -> Peer:
+    return Peer(address, listed) if isinstance(listed, str) else Peer(address, listed[0], tuple(listed[1:]))
+
+
+def _check_distinct(*groups: dict[str, Peer]) -> None:
+    owners: dict[str, str] = {}
+    for name, key in [(name, key) for group in groups for name, peer in group.items() for key in peer.keys]:
+        if key in owners:
+            raise InputError(f"{owners[key]} and {name} have the same public_key; each needs its own")
+        owners[key] = name
+
+
 def read_settings(kind: type[M], path: Path) -> M:
+    return check_settings(kind, read_toml(path), str(path))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         with path.open(encoding="utf-8-sig") as file:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB for a settings file")
-        values = tomllib.loads(data)
+        return tomllib.loads(data)
     except OSError as error:
         raise InputError(f"can't read {path}: {error.strerror}; check the path") from None
     except UnicodeDecodeError:
@@ -190,7 +247,6 @@ def read_settings(kind: type[M], path: Path) -> M:
             else "check that line, and that text has straight quotes"
         )
         raise InputError(f"{path} is not valid TOML: {error}; {hint}") from None
-    return check_settings(kind, values, str(path))
 
 
 def check_settings(kind: type[M], values: Mapping[str, Any], source: str) -> M:

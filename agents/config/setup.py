@@ -9,6 +9,8 @@ from peerfuse.agents.config.settings import AskerLimits, SiteFile, SiteSettings,
 from peerfuse.errors import InputError
 from peerfuse.experts.site import LoadedSite, load_site
 
+PATH_KEYS = frozenset({"model", "model_token_file", "train_data", "holdout_data", "secret_key", "state_dir"})
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -18,6 +20,7 @@ class Setup:
     listen: str | None
     metrics: str | None = None  # the address of /metrics and /ready
     askers: dict[str, AskerLimits] = field(default_factory=dict)
+    proxy: str | None = field(default=None, repr=False)
 
 
 def deployed_setup(swarm_path: Path, name: str, site_path: Path | None) -> Setup:
@@ -32,7 +35,7 @@ def deployed_setup(swarm_path: Path, name: str, site_path: Path | None) -> Setup
     roster, folder = swarm.roster(swarm_path.parent), (site_path or swarm_path).parent
     values = swarm.agents[name].model_dump(include=set(SiteSettings.model_fields), exclude_none=True)
     if site_path:
-        for key in values.keys() & {"model", "model_token_file", "train_data", "holdout_data", "secret_key", "state_dir"}:
+        for key in values.keys() & PATH_KEYS:
             if key != "model" or ":" not in values[key]:
                 values[key] = str((swarm_path.parent / values[key]).absolute())
         values |= read_settings(SiteFile, site_path).model_dump(exclude_none=True, exclude={"version"})
@@ -40,17 +43,17 @@ def deployed_setup(swarm_path: Path, name: str, site_path: Path | None) -> Setup
     if settings.secret_key is None:
         raise InputError(f"site {name} has no secret_key; set it to the file that `peerfuse keygen` wrote")
     keys = KeyPair.read(folder / settings.secret_key)
-    if keys.public != roster.agents[name].key:
+    if keys.public not in roster.agents[name].keys:
         raise InputError(f"site {name}: its secret_key belongs to {keys.public}, not to the public_key in {swarm_path}")
     address = roster.agents[name].address
-    listen = settings.listen or (address and _default_listen(address))
+    listen = settings.listen or (address and default_listen(address))
     site = load_site(name, settings.site(name, deployed=True), roster.target, folder)
-    return Setup(site, roster, keys, listen, settings.metrics, settings.askers or {})
+    return Setup(site, roster, keys, listen, settings.metrics, settings.askers or {}, settings.proxy)
 
 
-def _default_listen(address: str) -> str:
+def default_listen(address: str) -> str:
     """Every interface, since the advertised name may be a router's; but loopback stays loopback."""
     host, port = split_address(address)
     if host == "localhost" or host == "::1" or host.startswith("127."):
         return address
-    return f"[::]:{port}" if ":" in host else f"*:{port}"
+    return f"*:{port}"

@@ -10,7 +10,7 @@ import random
 from collections.abc import Callable, Hashable
 from functools import partial
 
-from peerfuse.agents.config.roster import Roster
+from peerfuse.agents.config.roster import Peer, Roster
 from peerfuse.agents.protocol.link import HELLO_EVERY, Body, End, Link, is_hello
 from peerfuse.agents.protocol.messages import News, encode
 from peerfuse.topology.delays import to_tell
@@ -149,8 +149,8 @@ class Mesh:
         """After a reload."""
         before, self.roster = self.roster, roster
         for peer in list(self.links):
-            moved = roster.agents.get(peer) != before.agents[peer] or roster.name != before.name
-            if moved or peer not in roster.allowed[self.name]:
+            still_allowed = peer in roster.allowed[self.name] and roster.name == before.name
+            if not still_allowed or _is_another(roster.agents[peer], before.agents[peer]):
                 self._close(peer, now)
             else:
                 self.links[peer].timeout = roster.peer_timeout
@@ -177,7 +177,7 @@ class Mesh:
         return bool(self.view.working_links(self.roster.standing).has_edge(self.name, peer))
 
     def _silence(self, peer: str) -> str:
-        if self.roster.agents[peer].address is None and not self.view.records.get(peer):
+        if not self.roster.can_dial(peer) and not self.view.records.get(peer):
             return "it has no address, and has not dialled in"
         return f"no answer for {self.roster.peer_timeout:g} s"
 
@@ -249,7 +249,11 @@ class Mesh:
             self._probe(missing, 1 if len(missing) < len(members) else 2, now)
 
     def _probe(self, names: set[str], count: int, now: float) -> None:
-        allowed, agents = self.roster.allowed[self.name], self.roster.agents
-        choices = sorted(name for name in names if name in allowed and name not in self.links and agents[name].address)
+        allowed, can_dial = self.roster.allowed[self.name], self.roster.can_dial
+        choices = sorted(name for name in names if name in allowed and name not in self.links and can_dial(name))
         for peer in self._draws.sample(choices, min(count, len(choices))):
             self._open(peer, now)
+
+
+def _is_another(now: Peer, before: Peer) -> bool:
+    return now.address != before.address or set(now.keys).isdisjoint(before.keys)

@@ -91,8 +91,7 @@ class Sockets:
 
     def adopt(self, roster: Roster) -> None:
         self._roster = roster
-        self._owners = {peer.key: name for name, peer in roster.agents.items()}
-        self._owners |= {key: f"{name}#" for name, key in roster.askers.items()}
+        self._owners = roster.agent_by_key | {key: f"{name}#" for key, name in roster.asker_by_key.items()}
 
     def post(self, call: Callable[[], None]) -> None:
         """From any thread: have `wait` make this call."""

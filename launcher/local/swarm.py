@@ -55,7 +55,7 @@ class LocalSwarm(Swarm):
             on_failure.callback(self._ports.close)
             given = {name: None if file.deployed else agent.address for name, agent in file.agents.items()}
             peers = {name: Peer(given[name] or self._reserve_port(), keys.public) for name, keys in self._keys.items()}
-            roster = file.roster(self._folder, peers, {"local": self.asker_keys.public})
+            roster = file.roster(self._folder, peers, {"local": Peer(None, self.asker_keys.public)})
             super().__init__(Session(roster, self.asker_keys, local=True))
             self.nursery = take_nursery()
             on_failure.callback(self.close)
