@@ -15,7 +15,9 @@ Permission = Literal[
     "ensemble",
     "share_rows",
     "train",
+    "private",
 ]
-PERMISSIONS: tuple[Permission, ...] = get_args(Permission)
+PRIVATE: Permission = "private"  # a `privacy_budget` grants it, and nothing else does
+PERMISSIONS: tuple[Permission, ...] = tuple(name for name in get_args(Permission) if name != PRIVATE)
 # A deployed site's default: these neither use its rows nor move its model.
 HARMLESS_JOBS: tuple[Permission, ...] = ("predict", "evaluate", "calibrate")

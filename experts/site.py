@@ -11,11 +11,12 @@ import numpy as np
 from peerfuse.errors import InputError
 from peerfuse.experts.adapters.choosing import adapt
 from peerfuse.experts.adapters.pytorch import TorchModel, is_bare_module
+from peerfuse.experts.budget import Budget, checked_budget
 from peerfuse.experts.expert import Expert, Kind, ModelFailure
 from peerfuse.experts.holdout import Answers, measure
 from peerfuse.experts.inputs import Inputs
 from peerfuse.experts.loading import load_model
-from peerfuse.experts.permissions import PERMISSIONS
+from peerfuse.experts.permissions import PERMISSIONS, PRIVATE
 from peerfuse.experts.schema import Declared, settle_schema
 from peerfuse.experts.site_data import Labelled, Opened, as_labelled, is_all_numbers, open_data
 from peerfuse.experts.trial import declared_kind, try_on_data, try_without_data
@@ -49,7 +50,7 @@ class Site:
     na_values
         Values that mean "missing", in all columns or by column.
     allow
-        The jobs that it takes part in.
+        The jobs that it takes part in. By default all; but with a `privacy_budget`, only `distill` with epsilon.
     trusted
         Types outside scikit-learn that a .skops file may hold.
     rows_per_minute
@@ -97,6 +98,7 @@ class LoadedSite:
     warnings: tuple[str, ...] = ()
     rows_per_minute: int | None = None
     state_dir: Path = Path()
+    budget: Budget | None = None
     cache: dict[Any, Any] = field(default_factory=dict, compare=False)
 
 
@@ -122,8 +124,8 @@ def open_site(
 ) -> LoadedSite:
     """Without `targets`, the site's data is taken to hold none."""
     warnings = [] if warnings is None else warnings
-    if unknown := set(site.allow or ()) - set(PERMISSIONS):
-        raise InputError(f"allow has no job {min(unknown)!r}; choose from {', '.join(PERMISSIONS)}")
+    budget = checked_budget(site.privacy_budget, site.privacy_delta)
+    allow = _allowed(site.allow, budget is not None, warnings)
     if site.model is None and site.train_data is None:
         raise InputError("it has no model; give it one, or train_data to lend")
 
@@ -157,17 +159,34 @@ def open_site(
     loaded = LoadedSite(
         name,
         expert,
-        frozenset(PERMISSIONS if site.allow is None else site.allow),
+        allow,
         train,
         holdout,
         text_labels=_has_text_labels(model, tables),
         fingerprint=fingerprint or _behaviour(expert),
         rows_per_minute=site.rows_per_minute,
         state_dir=folder / (site.state_dir or "state"),
+        budget=budget,
     )
     if holdout and kind != "untrained":
         loaded = replace(loaded, **measure(expert, holdout, warnings)._asdict())
     return replace(loaded, warnings=tuple(warnings))
+
+
+def _allowed(listed: Sequence[str] | None, has_budget: bool, warnings: list[str]) -> frozenset[str]:
+    if unknown := set(listed or ()) - {*PERMISSIONS, PRIVATE}:
+        raise InputError(f"allow has no job {min(unknown)!r}; choose from {', '.join(PERMISSIONS)}")
+    if not has_budget:
+        if PRIVATE in (listed or ()):
+            raise InputError(f"allow lists {PRIVATE!r}, which needs a budget; set `privacy_budget`, such as 3.0")
+        return frozenset(PERMISSIONS if listed is None else listed)
+
+    if others := sorted(set(listed or ()) - {PRIVATE}):
+        warnings.append(
+            f"its privacy_budget doesn't cover {', '.join(others)}, nor the survey that comes before them; "
+            "for the budget to bound all that leaves the site, empty its `allow`"
+        )
+    return frozenset([*others, PRIVATE])
 
 
 def _declared(site: Site) -> Declared:

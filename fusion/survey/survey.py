@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from peerfuse._types import Array, Frozen
+from peerfuse.experts.permissions import PRIVATE
 from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.runtime.job import EITHER_WAY, Job
 from peerfuse.fusion.runtime.seat import MASKED_QUORUM, Seat
@@ -43,6 +44,8 @@ class _Pooled(NamedTuple):
 
 
 def survey(me: Seat, _: Facts, options: SurveyOptions) -> Method[Survey]:
+    if not me.refusal and me.site.allow == {PRIVATE}:
+        me.withdraw("its privacy_budget doesn't cover a survey")
     profiles = yield from gather(Profile, None if me.refusal else profile(me.site))
     warnings = [f"site {name}: {text}" for name, own in profiles.items() for text in own.warnings]
     state = _Surveying(me, options, profiles)
