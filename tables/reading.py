@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import io
 import sys
 import tempfile
 import zipfile
@@ -49,12 +50,21 @@ def read_table(path: str | Path) -> Table:
         file.seek(0)
         if Path(path).suffix.lower() in PARQUET:
             return _of_arrow(_parquet(file).read(), 0, source)
+        return _whole(file, path, source)
 
-        with _body(file, path, source) as body:
-            cells = pd.concat(list(body), ignore_index=True)[body.used]
-        looks = Looks(source)
-        looks.see(cells)
-        return _of_cells(cells, looks)
+
+def parse_table(data: bytes, source: str) -> Table:
+    """CSV or TSV that is already in memory. `source` is its name in errors."""
+    with _as_input_errors(source):
+        return _whole(io.BytesIO(data), "", source)
+
+
+def _whole(file: IO[bytes], path: str | Path, source: str) -> Table:
+    with _body(file, path, source) as body:
+        cells = pd.concat(list(body), ignore_index=True)[body.used]
+    looks = Looks(source)
+    looks.see(cells)
+    return _of_cells(cells, looks)
 
 
 def read_chunks(path: str | Path) -> Iterator[Table]:
@@ -80,14 +90,19 @@ def read_chunks(path: str | Path) -> Iterator[Table]:
 def _opened(path: str | Path) -> Iterator[tuple[IO[bytes], str]]:
     """A file that can seek, and its name for errors. Whatever goes wrong in reading it becomes an InputError."""
     source = "standard input" if str(path) == "-" else str(path)
+    with _as_input_errors(source), contextlib.ExitStack() as stack:
+        file: IO[bytes] = sys.stdin.buffer if str(path) == "-" else stack.enter_context(open(path, "rb"))
+        if str(path) == "-" or not file.seekable():
+            copy = stack.enter_context(tempfile.SpooledTemporaryFile(IN_MEMORY))
+            _copy_some(file, copy, source)
+            file = copy
+        yield file, source
+
+
+@contextlib.contextmanager
+def _as_input_errors(source: str) -> Iterator[None]:
     try:
-        with contextlib.ExitStack() as stack:
-            file: IO[bytes] = sys.stdin.buffer if str(path) == "-" else stack.enter_context(open(path, "rb"))
-            if str(path) == "-" or not file.seekable():
-                copy = stack.enter_context(tempfile.SpooledTemporaryFile(IN_MEMORY))
-                _copy_some(file, copy, source)
-                file = copy
-            yield file, source
+        yield
     except OSError as error:
         raise InputError(f"can't read {source}: {error.strerror or error}; check the path") from None
     except UnicodeDecodeError:

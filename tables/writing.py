@@ -44,6 +44,11 @@ def table_writer(path: Path | None) -> Iterator[Write]:
         yield write
 
 
+def csv_bytes(frame: pd.DataFrame, separator: str = ",", header: bool = True) -> bytes:
+    text: str = _defused(frame).to_csv(sep=separator, header=header, index=False, lineterminator="\n")
+    return text.encode()
+
+
 @contextlib.contextmanager
 def _whole_output() -> Iterator[IO[bytes]]:
     with tempfile.SpooledTemporaryFile(IN_MEMORY) as file:
@@ -59,8 +64,7 @@ def _delimited(file: IO[bytes], suffix: str) -> Iterator[Write]:
 
     def write(frame: pd.DataFrame) -> None:
         nonlocal is_first
-        separator = "\t" if suffix == ".tsv" else ","
-        file.write(_defused(frame).to_csv(sep=separator, header=is_first, index=False, lineterminator="\n").encode())
+        file.write(csv_bytes(frame, "\t" if suffix == ".tsv" else ",", header=is_first))
         is_first = False
 
     yield write
