@@ -212,10 +212,14 @@ class Result:
 
     def to_frame(self) -> pd.DataFrame:
         """The table that `peerfuse predict` writes."""
-        frame = prediction_frame(self.said, self.classes).assign(prediction=self.prediction)
+        return pd.DataFrame(self.to_columns())
+
+    def to_columns(self) -> dict[str, Array]:
+        """The same table as an array for each column, which is far quicker to make for a few rows."""
+        columns = {"prediction": self.prediction, **_details(self.said, self.classes)}
         if self.label_sets is not None:
-            frame["label_set"] = ["|".join(map(str, labels)) for labels in self.label_sets]
-        return frame.assign(voters=self.voters, status=self.status)
+            columns["label_set"] = np.array(["|".join(map(str, labels)) for labels in self.label_sets], dtype=object)
+        return columns | {"voters": self.voters, "status": self.status}
 
 
 def best_labels(proba: Array, classes: Array) -> Array:
@@ -243,7 +247,14 @@ def with_threshold(frame: pd.DataFrame, threshold: float | None, positive: objec
 
 def prediction_frame(said: Predictions, classes: Array | None) -> pd.DataFrame:
     if isinstance(said, Numbers):
-        return pd.DataFrame({"prediction": said.mean, "std": said.std, "lower": said.lower, "upper": said.upper})
+        return pd.DataFrame({"prediction": said.mean, **_details(said, classes)})
     assert classes is not None
-    each = {f"p_{name}": column for name, column in zip(classes, said.proba.T, strict=True)}
-    return pd.DataFrame({"prediction": best_labels(said.proba, classes), **each})
+    return pd.DataFrame({"prediction": best_labels(said.proba, classes), **_details(said, classes)})
+
+
+def _details(said: Predictions, classes: Array | None) -> dict[str, Any]:
+    """The columns that follow `prediction`."""
+    if isinstance(said, Numbers):
+        return {"std": said.std, "lower": said.lower, "upper": said.upper}
+    assert classes is not None
+    return {f"p_{name}": column for name, column in zip(classes, said.proba.T, strict=True)}
