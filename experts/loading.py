@@ -1,4 +1,4 @@
-"""Opening a site's own model: a file, an MLflow folder, or an object named as `package.module:name`."""
+"""Opening a site's own model: a file, an MLflow folder, an address, or an object named as `package.module:name`."""
 
 import hashlib
 import importlib
@@ -13,7 +13,7 @@ from typing import Any
 import joblib
 
 from peerfuse.errors import InputError, one_line
-from peerfuse.experts.adapters import catboost, lightgbm, mlflow, onnx, pytorch, xgboost
+from peerfuse.experts.adapters import catboost, lightgbm, mlflow, onnx, pytorch, served, xgboost
 from peerfuse.experts.adapters.onnx_graph import weight_files
 
 IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
@@ -29,11 +29,17 @@ READERS = {
 }
 
 
-def load_model(model: Any, folder: Path, trusted: Sequence[str], notes: list[str]) -> tuple[Any, str]:
+def load_model(
+    model: Any, folder: Path, trusted: Sequence[str], notes: list[str], token_file: str | Path | None = None
+) -> tuple[Any, str]:
     """The model, and a fingerprint that changes when it does. Paths and modules are looked for in `folder`.
 
     If it was saved by another version of its library, that is added to `notes`, whether it loads or not.
     """
+    if is_address(model):
+        return served.read(model, folder / token_file if token_file else None), ""
+    if token_file:
+        raise InputError("`model_token_file` is for a model at an address, such as https://HOST/v2/models/NAME")
     if not isinstance(model, str | Path):
         return model, ""
     if str(folder) not in sys.path:
@@ -90,7 +96,7 @@ def _read(path: Path, trusted: Sequence[str]) -> Any:
         return _read_skops(path, trusted)
     raise InputError(
         f"{path}: a model is a .joblib, .pkl, .skops, .onnx, .ubj, .json, .txt, .cbm or .pt file, "
-        'an MLflow folder, or "package.module:name"'
+        'an MLflow folder, an address, or "package.module:name"'
     )
 
 

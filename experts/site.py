@@ -18,6 +18,7 @@ from peerfuse.experts.inputs import Inputs
 from peerfuse.experts.loading import load_model
 from peerfuse.experts.permissions import PERMISSIONS, PRIVATE
 from peerfuse.experts.schema import Declared, settle_schema
+from peerfuse.experts.served_outputs import settle_outputs
 from peerfuse.experts.site_data import Labelled, Opened, as_labelled, is_all_numbers, open_data
 from peerfuse.experts.trial import declared_kind, try_on_data, try_without_data
 from peerfuse.tables.names import label
@@ -129,7 +130,7 @@ def open_site(
     if site.model is None and site.train_data is None:
         raise InputError("it has no model; give it one, or train_data to lend")
 
-    model, fingerprint = load_model(site.model, folder, site.trusted or (), warnings)
+    model, fingerprint = load_model(site.model, folder, site.trusted or (), warnings, site.model_token_file)
     adapted = adapt(model)
     warnings += adapted.warnings
     declared = _declared(site)
@@ -138,7 +139,7 @@ def open_site(
     tables = [table for table in opened if table]
 
     schema = settle_schema(adapted, declared, tables, warnings)
-    model = _with_methods(adapted.model, schema.inputs)
+    model = settle_outputs(_with_methods(adapted.model, schema.inputs), schema.inputs, tables, site.labels, warnings)
     kind = declared_kind(model)
     coding = {label(own): label(shared) for own, shared in (site.labels or {}).items()}
     own_classes = tuple(map(label, model.classes_)) if kind == "classifier" else ()

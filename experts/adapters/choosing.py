@@ -2,13 +2,25 @@
 
 from typing import Any
 
-from peerfuse.experts.adapters import catboost, lightgbm, mlflow, onnx, pytorch, scikit_learn, statsmodels, xgboost
+from peerfuse.experts.adapters import (
+    catboost,
+    lightgbm,
+    mlflow,
+    onnx,
+    pytorch,
+    scikit_learn,
+    served,
+    statsmodels,
+    xgboost,
+)
 from peerfuse.experts.adapters.contract import Adapted, by_attributes, descends_from, library_of
 
 
 def adapt(model: Any) -> Adapted:
     if isinstance(model, mlflow.Logged):
         return mlflow.adapt(model, adapt)
+    if isinstance(model, served.Served):
+        return served.adapt(model)
     if isinstance(model, onnx.OnnxModel):
         return onnx.adapt(model)
     if pytorch.is_bare_module(model):
