@@ -23,6 +23,7 @@ from peerfuse.launcher.cli.export import export
 from peerfuse.launcher.cli.keygen import keygen
 from peerfuse.launcher.cli.predict import predict
 from peerfuse.launcher.cli.reproduce import reproduce
+from peerfuse.launcher.cli.serve import serve
 from peerfuse.launcher.cli.simulate import simulate
 from peerfuse.launcher.cli.split import split
 from peerfuse.launcher.cli.status import status
@@ -33,7 +34,7 @@ from peerfuse.launcher.console import say
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 PANELS = {
     "Try it": (demo, split),
-    "Ask a swarm": (predict, evaluate, calibrate, describe),
+    "Ask a swarm": (predict, evaluate, calibrate, describe, serve),
     "Make one model": (distill, ensemble, train, export),
     "Run a swarm": (up, agent, status, keygen, deploy),
     "Put it to the test": (chaos, simulate, reproduce),

@@ -1,0 +1,116 @@
+"""The routes that tell how the gateway is and what it serves: its own, and the Open Inference Protocol's."""
+
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import BaseModel
+from starlette.requests import Request
+from starlette.responses import Response
+
+import peerfuse
+from peerfuse.errors import NoQuorum
+from peerfuse.experts.adapters.tensors import Datatype, TensorSpec, datatype_of
+from peerfuse.fusion.tasks import Classification
+from peerfuse.launcher.serve.gateway import Gateway
+from peerfuse.launcher.serve.inference import NO_SUCH_MODEL, model_name
+from peerfuse.launcher.serve.messages import Endpoint, json_response
+from peerfuse.launcher.serve.service import Signature
+from peerfuse.tables.names import typed_labels
+
+NOT_READY = {503: "No quorum"}
+
+
+class Liveness(BaseModel):
+    live: bool
+
+
+class Readiness(BaseModel):
+    ready: bool
+    name: str | None = None
+
+
+class ServerMetadata(BaseModel):
+    name: str
+    version: str
+    extensions: list[str]
+
+
+class ModelMetadata(BaseModel):
+    name: str
+    platform: str
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+
+
+async def live(gateway: Gateway, request: Request) -> Response:
+    """Whether the gateway runs, with or without its swarm."""
+    return json_response({"live": True})
+
+
+async def ready(gateway: Gateway, request: Request) -> Response:
+    """Whether the swarm can predict. Only a caller who may ask is told why not."""
+    content: dict[str, Any] = {"ready": gateway.outlook.ready}
+    if request.path_params:
+        content["name"] = model_name(gateway, request)
+    if gateway.outlook.ready:
+        return json_response(content)
+    why = "not ready" if gateway.access.refusal(request.headers) else gateway.outlook.why_not
+    return json_response(content | {"error": why}, 503)
+
+
+async def metrics(gateway: Gateway, request: Request) -> Response:
+    """Metrics for Prometheus."""
+    return Response(gateway.metrics.text(), media_type=CONTENT_TYPE_LATEST)
+
+
+async def server_metadata(gateway: Gateway, request: Request) -> Response:
+    """The gateway's version."""
+    return json_response(
+        ServerMetadata(name="peerfuse", version=peerfuse.__version__, extensions=["binary_tensor_data"])
+    )
+
+
+async def model_metadata(gateway: Gateway, request: Request) -> Response:
+    """The columns that the models take, and those of the answer."""
+    name, signature = model_name(gateway, request), gateway.outlook.signature
+    if signature is None:
+        raise NoQuorum(f"the columns are not known yet: {gateway.outlook.why_not}")
+    return json_response(
+        ModelMetadata(name=name, platform="peerfuse", inputs=_inputs(signature), outputs=_outputs(signature))
+    )
+
+
+ENDPOINTS = [
+    Endpoint("GET", "/live", live, gives=Liveness, is_open=True),
+    Endpoint("GET", "/ready", ready, gives=Readiness, errors=NOT_READY, is_open=True),
+    Endpoint("GET", "/metrics", metrics, also="text/plain"),
+    Endpoint("GET", "/v2", server_metadata, gives=ServerMetadata),
+    Endpoint("GET", "/v2/health/live", live, gives=Liveness, is_open=True),
+    Endpoint("GET", "/v2/health/ready", ready, gives=Readiness, errors=NOT_READY, is_open=True),
+    Endpoint("GET", "/v2/models/{name}", model_metadata, gives=ModelMetadata, errors=NOT_READY | NO_SUCH_MODEL),
+    Endpoint("GET", "/v2/models/{name}/ready", ready, gives=Readiness, errors=NOT_READY | NO_SUCH_MODEL),
+]
+
+
+def _inputs(signature: Signature) -> list[TensorSpec]:
+    if not signature.columns:
+        return [
+            TensorSpec(name="rows", datatype="BYTES" if signature.texts else "FP64", shape=[-1, signature.width or -1])
+        ]
+    return _specs({name: "BYTES" if name in signature.texts else "FP64" for name in signature.columns})
+
+
+def _outputs(signature: Signature) -> list[TensorSpec]:
+    task = signature.task
+    types: dict[str, Datatype] = dict.fromkeys(("prediction", "std", "lower", "upper"), "FP64")
+    if isinstance(task, Classification):
+        classes = typed_labels(task.classes, task.text_labels)
+        types = {"prediction": datatype_of(classes)}
+        types |= dict.fromkeys((f"p_{name}" for name in classes), "FP64")
+    if signature.label_sets:
+        types["label_set"] = "BYTES"
+    return _specs({**types, "voters": "INT64", "status": "BYTES"})
+
+
+def _specs(types: dict[str, Datatype]) -> list[TensorSpec]:
+    return [TensorSpec(name=name, datatype=datatype, shape=[-1]) for name, datatype in types.items()]
