@@ -33,7 +33,7 @@ def encoded(method: Method[T], members: int, masker: Masker | None) -> Method[T]
 
 
 def _encoded_sum(step: Sum, members: int, masker: Masker | None) -> Method[Total]:
-    values, holds, note, likely_last = step
+    values, holds, note, likely_last, premise = step
     if note is not None:
         note = parcel(note)
     if values is None:
@@ -42,13 +42,13 @@ def _encoded_sum(step: Sum, members: int, masker: Masker | None) -> Method[Total
     if masker is None:
         terms = sums.encode(values, holds, members, masked=False)
     elif values.size * members > HEAVY:
-        terms = yield Compute(partial(_hidden, values, holds, members, masker))
+        terms = yield Compute(partial(_hidden, values, holds, members, masker, premise))
     else:
-        terms = _hidden(values, holds, members, masker)
+        terms = _hidden(values, holds, members, masker, premise)
 
     total: Total = yield Sum(terms, holds, note, likely_last)
     return Total(sums.decode(total.values, holds), total.notes)
 
 
-def _hidden(values: Array, holds: sums.Holds, members: int, masker: Masker) -> Array:
-    return masker.hide(sums.encode(values, holds, members, masked=True))
+def _hidden(values: Array, holds: sums.Holds, members: int, masker: Masker, premise: bytes) -> Array:
+    return masker.hide(sums.encode(values, holds, members, masked=True), premise)

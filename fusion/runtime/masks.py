@@ -27,9 +27,9 @@ class Masker:
         self._name, self._secrets, self._attempt = name, secrets, attempt
         self._sums = itertools.count()
 
-    def hide(self, words: Array) -> Array:
+    def hide(self, words: Array, premise: bytes = b"") -> Array:
         """The next sum's encoded terms. Of each pair of members, one adds a key stream and the other takes it away."""
-        occasion = self._attempt + next(self._sums).to_bytes(8)
+        occasion = self._attempt + next(self._sums).to_bytes(8) + premise
         zeros, stream = bytes(words.nbytes), bytearray(words.nbytes + AES_BLOCK)
         mask: Array = np.frombuffer(stream, words.dtype, words.size).reshape(words.shape)
 

@@ -23,6 +23,7 @@ class Sum(NamedTuple):
     holds: Holds = REALS
     note: object = None
     likely_last: bool = False  # if the job ends here, the opener may answer first and pass the total on later
+    premise: bytes = b""  # masks cancel only between members that give the same; any other total is noise
 
 
 class Total(NamedTuple):
