@@ -113,9 +113,10 @@ class Graph:
         opsets = [helper.make_opsetid(domain, version) for domain, version in self.opsets.items()]
         model = helper.make_model(graph, opset_imports=opsets, producer_name="peerfuse", functions=self.functions)
         model.ir_version = helper.find_min_ir_version_for(opsets, ignore_unknown=True)
+        metadata = {"privacy": info.privacy.model_dump_json()} if info.privacy else {}
         if info.classes:
-            classes = typed_labels(info.classes, info.text_labels).tolist()
-            helper.set_model_props(model, {"classes": json.dumps(classes)})
+            metadata["classes"] = json.dumps(typed_labels(info.classes, info.text_labels).tolist())
+        helper.set_model_props(model, metadata)
         return bytes(model.SerializeToString())
 
     def _number_outputs(self, said: Said, info: ModelInfo) -> list[Any]:

@@ -27,9 +27,19 @@ class Details(Frozen):
 D = TypeVar("D", bound=Details)
 
 
+class Guarantee(Frozen):
+    """The differential privacy of a model's file, and of every total that was seen while it was made."""
+
+    epsilon: float
+    delta: float
+    rho: float  # the same in zero-concentrated differential privacy, from which those two follow
+    unit: str = "one row of one site, added or removed"
+    against: str = "the asker and any one other member"
+
+
 class ModelInfo(Frozen):
     format: Literal["peerfuse model"] = "peerfuse model"
-    version: Literal[1, 2] = 2  # 2 added forests, glms and the target's range
+    version: Literal[1, 2, 3] = 3  # 2 added forests, glms and the target's range; 3 added `privacy`
     kind: Literal["distilled", "ensemble", "trained", "checkpoint"]
     target: str | None = None
     target_range: tuple[float | None, float | None] | None = None  # an end that is None is open
@@ -40,6 +50,7 @@ class ModelInfo(Frozen):
     contributors: tuple[str, ...] = ()
     missing: dict[str, str] = Field(default_factory=dict)
     tuned_on: tuple[str, ...] = ()  # the sites whose holdouts helped to choose or weight it
+    privacy: Guarantee | None = None
     details: dict[str, JsonValue] = Field(default_factory=dict)  # written by `Stored.of`, read by `Stored.details`
 
     @property
