@@ -10,14 +10,17 @@ from peerfuse.client.distillation import Distillation
 from peerfuse.client.distilled_models import Request, make_model, without
 from peerfuse.client.lineup import Lineup
 from peerfuse.client.made_models import completed
+from peerfuse.client.private_forest import PrivateForest, check_guarantee
 from peerfuse.client.session import Asked, HasSession, Session, check_choice
 from peerfuse.client.stages import Progress
 from peerfuse.errors import InputError, warn
+from peerfuse.experts.budget import DELTA
 from peerfuse.experts.site_data import Labelled
 from peerfuse.fusion.distill.details import Origin
 from peerfuse.fusion.distill.distill import DISTILL, DistillOptions, Solver
 from peerfuse.fusion.distill.sources import MAX_ROWS, Family, Teaching
 from peerfuse.fusion.formats.model_file import Stored
+from peerfuse.fusion.private.public import Knowledge, settle_public
 from peerfuse.fusion.rules.table import AUTO, check_rule
 from peerfuse.fusion.runtime.seat import MASKED_QUORUM
 from peerfuse.tables.names import match_names
@@ -42,6 +45,8 @@ class Distilling(HasSession):
         use_labels: bool = False,
         family: str | None = None,
         site_effects: bool = False,
+        epsilon: float | None = None,
+        delta: float | None = None,
         rule: str | None = None,
         iterations: int = 60,
         schedule: str | None = None,
@@ -60,6 +65,9 @@ class Distilling(HasSession):
             use_labels: Whether sites that allow it add their training labels.
             family: "gaussian", "binomial" or "poisson", for a glm or a forest. By default it follows the target.
             site_effects: Whether a glm gives each site an intercept of its own.
+            epsilon: Makes a forest with differential privacy, from the labels of the sites that have a
+                `privacy_budget`, and spends this much of it. The probes then only say what the columns may hold.
+            delta: The other half of that guarantee; 1e-6 by default.
             rule: How votes at the probes are fused. By default, the swarm file's.
             iterations: Of the colbi solver.
             schedule: "once", or "rounds" for Eq. 11 as printed, which is the default for "colbi".
@@ -87,6 +95,13 @@ class Distilling(HasSession):
 
         settings = {"solver": solver, "use_labels": use_labels, "iterations": iterations, "seed": seed}
         options = check_settings(DistillOptions, {**settings, "rule": rule or session.roster.rule}, "distill")
+        if epsilon is not None:
+            _check_private(request, solver, use_labels, rule)
+            route = Route(via, schedule=cast(Schedule, schedule), masked=True)
+            return _privately(session, probes, route, request, epsilon, DELTA if delta is None else delta, options.seed)
+        if delta is not None:
+            raise InputError("`delta` does nothing by itself; set `epsilon` too")
+
         lineup = session.lineup(via, fresh=True)
         if probes is not None or not use_labels:
             lineup.require_fitted()
@@ -107,8 +122,7 @@ class Distilling(HasSession):
         )
         distillation = Distillation(session.connection, route, teaching)
         stored = make_model(distillation, request, session.lineup(via).facts, session.roster.deadline)
-        sent = {"sums": distillation.sums, "bytes": distillation.sent_bytes}
-        stored = stored.described(details={**stored.info.details, "sent": sent})
+        stored = _with_traffic(stored, distillation.sums, distillation.sent_bytes)
         if probes is None:
             stored = without(stored, _unused_columns(lineup))
         _warn_of_shortcomings(stored, surrogate)
@@ -127,11 +141,52 @@ def _check_together(request: Request, solver: str, use_labels: bool, has_probes:
         raise InputError("a glm is fitted to the sites' labels alone; set use_labels, and give no probes")
 
 
-def _select_probes(session: Session, probes: Any, via: str | None) -> Rows:
+def _check_private(request: Request, solver: str, use_labels: bool, rule: str | None) -> None:
+    if not use_labels or rule:
+        raise InputError(
+            "a private model learns from labels alone, as each site's model depends on all its rows; "
+            "with `epsilon`, set use_labels (--use-labels) and no rule"
+        )
+    if request.surrogate not in ("auto", "forest") or solver != "auto" or request.family != "auto":
+        raise InputError("`epsilon` makes a forest of its own kind; leave out `surrogate`, `solver` and `family`")
+
+
+def _privately(
+    session: Session, probes: Any, route: Route, request: Request, epsilon: float, delta: float, seed: int
+) -> "FusedModel":
+    """It asks for no survey, and goes by none."""
+    roster = session.roster
+    check_guarantee(epsilon, delta)
+    if len(roster.agents) < MASKED_QUORUM:
+        raise InputError("a private model is made under masks, which need three agents or more")
+    known = Knowledge(roster.columns, roster.target, roster.classes, roster.target_range)
+    public, unused = settle_public(known, None if probes is None else _public_probes(probes), seed)
+
+    forest = PrivateForest(session.connection, route, public, float(epsilon), float(delta), seed, left_out=unused)
+    stored = forest.grow(request.progress, request.on_estimate)
+    stored = _with_traffic(stored, forest.sums, forest.sent_bytes)
+    _warn_of_shortcomings(stored, "forest")
+    return completed(session, stored, {}, lost=stored.info.missing)
+
+
+def _with_traffic(stored: Stored, sums: int, sent_bytes: int) -> Stored:
+    return stored.described(details={**stored.info.details, "sent": {"sums": sums, "bytes": sent_bytes}})
+
+
+def _probe_table(probes: Any) -> Asked:
     asked = Asked.of(probes, "probes; give some rows, or none at all to use the sites' own")
     if asked.rows.shape:
         raise InputError(f"distill needs a table, but each probe is an image or other array, of {asked.rows.shape}")
-    rows = session.select(asked._replace(rows=Labelled(asked.rows, None).thinned(MAX_ROWS).rows), via)
+    return asked._replace(rows=Labelled(asked.rows, None).thinned(MAX_ROWS).rows)
+
+
+def _public_probes(probes: Any) -> Rows:
+    rows, _, spare = _probe_table(probes)
+    return rows.select([name for name in rows.names if name not in spare and not name.startswith("Unnamed: ")])
+
+
+def _select_probes(session: Session, probes: Any, via: str | None) -> Rows:
+    rows = session.select(_probe_table(probes), via)
 
     free_text = _free_text(session.lineup(via))
     if free_text and (len(rows.names) == 1 or set(rows.names) <= set(free_text)):

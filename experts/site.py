@@ -15,6 +15,7 @@ from peerfuse.experts.budget import Budget, checked_budget
 from peerfuse.experts.expert import Expert, Kind, ModelFailure
 from peerfuse.experts.holdout import Answers, measure
 from peerfuse.experts.inputs import Inputs
+from peerfuse.experts.lent import Lent, lent_table
 from peerfuse.experts.loading import load_model
 from peerfuse.experts.permissions import PERMISSIONS, PRIVATE
 from peerfuse.experts.schema import Declared, settle_schema
@@ -100,6 +101,7 @@ class LoadedSite:
     rows_per_minute: int | None = None
     state_dir: Path = Path()
     budget: Budget | None = None
+    lent: Lent | None = None  # with a budget: its training table, untouched
     cache: dict[Any, Any] = field(default_factory=dict, compare=False)
 
 
@@ -168,6 +170,7 @@ def open_site(
         rows_per_minute=site.rows_per_minute,
         state_dir=folder / (site.state_dir or "state"),
         budget=budget,
+        lent=lent_table(tables, declared, coding) if budget else None,
     )
     if holdout and kind != "untrained":
         loaded = replace(loaded, **measure(expert, holdout, warnings)._asdict())

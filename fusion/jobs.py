@@ -15,6 +15,7 @@ from peerfuse.fusion.forest.stage import FOREST_STAGE
 from peerfuse.fusion.forest.starting import FOREST_START
 from peerfuse.fusion.glm.job import GLM
 from peerfuse.fusion.predict.predict import PREDICT
+from peerfuse.fusion.private.release import RELEASE
 from peerfuse.fusion.runtime.job import Job
 from peerfuse.fusion.survey.survey import SURVEY
 from peerfuse.fusion.train.train import TRAIN_FINISH, TRAIN_STAGE, TRAIN_START
@@ -34,6 +35,7 @@ JOBS: list[Job[Any, Any]] = [
     FOREST_STAGE,
     FOREST_FINISH,
     GLM,
+    RELEASE,
     ENSEMBLE,
     VISIT,
     TRAIN_START,

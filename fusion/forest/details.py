@@ -21,6 +21,6 @@ class ForestDetails(Origin, BlendForm):
     trees: int
     link: str
     kernel_share: float
-    recipe: Recipe
+    recipe: Recipe | None  # a private forest has none
     importances: dict[str, float]  # each column's share of the squared error that the splits took away
     history: list[Growing]

@@ -32,6 +32,10 @@ def distill(
         str | None, typer.Option(help="gaussian, binomial or poisson; by default it follows the target.")
     ] = None,
     site_effects: Annotated[bool, typer.Option("--site-effects", help="A glm gives each site an intercept.")] = False,
+    epsilon: Annotated[
+        float | None, typer.Option(help="Make a differentially private forest, and spend this of each site's budget.")
+    ] = None,
+    delta: Annotated[float | None, typer.Option(help="With --epsilon; 1e-6 by default.")] = None,
     rule: RuleName = None,
     iterations: Annotated[int, typer.Option(help="For the colbi solver.")] = 60,
     schedule: Annotated[str | None, typer.Option(help="once, or rounds as in the paper.")] = None,
@@ -65,6 +69,8 @@ def distill(
             use_labels=use_labels,
             family=family,
             site_effects=site_effects,
+            epsilon=epsilon,
+            delta=delta,
             rule=rule,
             iterations=iterations,
             schedule=schedule,
@@ -83,6 +89,11 @@ def distill(
     if not as_json:
         _print_model(model, details)
         _print_errors(details)
+        if privacy := model.stored.info.privacy:
+            print(
+                f"Private at epsilon {privacy.epsilon:g} and delta {privacy.delta:g}, for {privacy.unit}, "
+                f"against {privacy.against}."
+            )
 
 
 def _say_estimate(size: int) -> None:

@@ -1,0 +1,46 @@
+"""A site's training table as it came, for the private forest.
+
+The site's usual reading judges a column's type by all its cells, and asks the model, which has seen all the rows.
+There, one row could change how the others are read.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from peerfuse.experts.schema import Declared
+from peerfuse.experts.site_data import Opened
+from peerfuse.tables.column import Column
+from peerfuse.tables.names import match_names
+
+
+class Lent(NamedTuple):
+    columns: dict[str, Column]  # by the swarm's names
+    blanks: dict[str, Sequence[Any]]  # each column's `na_values`
+    target: Column
+    labels: Mapping[str, str]  # the site's classes, as the swarm's
+
+
+def lent_table(tables: Sequence[Opened], declared: Declared, labels: Mapping[str, str]) -> Lent | None:
+    """None unless the site has training rows with a target."""
+    table = next((table for table in tables if table.key == "train_data"), None)
+    if table is None or table.target is None:
+        return None
+
+    rows, features = table.rows, declared.features
+    if features and not rows.named and len(features) == len(rows.names):
+        rows = rows.select(rows.names, features)
+    own_names = list(match_names(features or rows.names, rows.names).values())
+    renamed = {own: declared.rename[key] for key, own in match_names(declared.rename, own_names).items()}
+
+    columns, blanks = {}, {}
+    for own in own_names:
+        name = renamed.get(own, own)
+        columns[name], blanks[name] = rows.column(own), _blanks(declared, [own, name])
+    return Lent(columns, blanks, table.target, labels)
+
+
+def _blanks(declared: Declared, names: list[str]) -> Sequence[Any]:
+    listed = declared.na_values
+    if not isinstance(listed, Mapping):
+        return listed
+    return [value for key in match_names(listed, names) for value in listed[key]]
