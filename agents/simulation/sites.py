@@ -1,7 +1,8 @@
 """Sites whose every answer is known in closed form, and simulators of them."""
 
 import hashlib
-from dataclasses import dataclass
+import importlib.util
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal
 
@@ -13,11 +14,13 @@ from peerfuse._types import Array
 from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.config.roster import Peer, Roster
 from peerfuse.agents.simulation.simulator import Simulator
+from peerfuse.experts.permissions import PERMISSIONS
 from peerfuse.experts.site import LoadedSite, Site, load_site
 
 Holding = Literal["model", "model and rows", "rows to train on"]
 LEARNING_RATE = 0.01
 TRAINING_ROWS, HOLDOUT_ROWS = 12, 30  # of each site; a calibration needs 30
+BUDGET = 1e5 if importlib.util.find_spec("opendp") else None  # of a site with rows; more than any trial spends
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,8 @@ def line_site(name: str, holding: Holding = "model", version: int = 0) -> Loaded
         return load_site(name, Site(Line(number, version)))
     if holding == "model and rows":
         train, holdout = labelled_rows(number), labelled_rows(number, holdout=True)
-        return load_site(name, Site(Line(number, version), train_data=train, holdout_data=holdout))
+        site = Site(Line(number, version), train_data=train, holdout_data=holdout)
+        return load_site(name, replace(site, allow=PERMISSIONS, privacy_budget=BUDGET))
 
     from sklearn.linear_model import SGDRegressor
 

@@ -8,7 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from peerfuse.agents.protocol.held import HOLD_SECONDS
-from peerfuse.agents.simulation import asking_errands, holdout_errands, learning_errands, pooling_errands
+from peerfuse.agents.simulation import (
+    asking_errands,
+    holdout_errands,
+    learning_errands,
+    pooling_errands,
+    private_errands,
+)
 from peerfuse.agents.simulation.errands import Errand, some_x
 from peerfuse.agents.simulation.referee import Open, Referee, Violation, check_answer
 from peerfuse.agents.simulation.sites import Holding, line_swarm
@@ -17,7 +23,13 @@ from peerfuse.fusion.survey.survey import SURVEY
 
 __all__ = ["KINDS", "Trial", "Violation", "check_answer"]
 
-KINDS = [*asking_errands.KINDS, *holdout_errands.KINDS, *learning_errands.KINDS, *pooling_errands.KINDS]
+KINDS = [
+    *asking_errands.KINDS,
+    *holdout_errands.KINDS,
+    *learning_errands.KINDS,
+    *pooling_errands.KINDS,
+    *private_errands.KINDS,
+]
 HOLDINGS: dict[Holding, int] = {"model": 5, "model and rows": 4, "rows to train on": 1}  # how often each is drawn
 SIZES = {(1, 2): 10, (3, 5): 65, (6, 10): 19, (11, 20): 4.5, (21, 50): 1.5}  # of swarms, and how often: large is slow
 MOST_WITH_ROWS = 12  # agents: a survey of rows is slow
