@@ -13,6 +13,14 @@ import networkx as nx
 from peerfuse.topology.delays import DELAY
 
 
+class About(NamedTuple):
+    """What an agent says of itself. It changes only with the stamp."""
+
+    key: str = ""  # the one that it uses, of those listed for it
+    protocol: int = 0  # the highest version that it speaks, so that an opener can choose one that all do
+    askers: tuple[str, ...] = ()  # that it grants all that it allows
+
+
 class Record(NamedTuple):
     name: str
     version: int  # a later record replaces an earlier one
@@ -20,6 +28,7 @@ class Record(NamedTuple):
     up: tuple[str, ...]
     down: dict[str, str]  # neighbour -> why it can't be reached
     delays: dict[str, float]  # neighbour -> the round trip to it, unless that is negligible
+    about: About = About()
 
 
 class Membership:
@@ -31,11 +40,11 @@ class Membership:
     def own(self) -> Record:
         return self.records[self.name]
 
-    def announce(self, stamp: int, up: tuple[str, ...], down: dict[str, str], delays: dict[str, float]) -> bool:
-        """Update the own record, and say whether that changed it."""
-        if (stamp, up, down, delays) == self.own[2:]:
+    def announce(self, record: Record) -> bool:
+        """Update the own record, and say whether that changed it. `record` has the version that it has had so far."""
+        if record == self.own:
             return False
-        self.records[self.name] = Record(self.name, self.own.version + 1, stamp, up, down, delays)
+        self.records[self.name] = record._replace(version=record.version + 1)
         return True
 
     def merge(self, record: Record) -> bool:

@@ -9,7 +9,7 @@ import tomli_w
 import zmq
 from zmq.utils import z85
 
-from peerfuse.errors import InputError
+from peerfuse.errors import InputError, warn
 
 KEY_FILE_VERSION = 1
 
@@ -32,6 +32,7 @@ class KeyPair(NamedTuple):
         try:
             with path.open("rb") as file:
                 stored = tomllib.loads(file.read(4096).decode("utf-8-sig"))
+                status = os.fstat(file.fileno())
             if stored["version"] > KEY_FILE_VERSION:
                 raise InputError(f"{path} was written by a newer peerfuse; upgrade this one")
             key_bytes(stored["secret_key"])
@@ -41,6 +42,9 @@ class KeyPair(NamedTuple):
             raise
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{path} is not a secret key file; `peerfuse keygen` makes one") from None
+        # A file of another owner may be meant for our group, as is a Secret that Kubernetes mounts.
+        if status.st_mode & (0o044 if status.st_uid == os.getuid() else 0o004):
+            warn(f"other users can read the key file {path}; run `chmod 600` on it")
         return cls(zmq.curve_public(stored["secret_key"].encode()).decode(), stored["secret_key"])
 
     def write(self, path: Path) -> None:

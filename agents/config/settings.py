@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from peerfuse.agents.config.keys import key_bytes
 from peerfuse.agents.config.roster import MAX_SECONDS, Peer, Roster
 from peerfuse.errors import InputError
-from peerfuse.experts.permissions import HARMLESS_JOBS, PERMISSIONS
+from peerfuse.experts.permissions import HARMLESS_JOBS, PERMISSIONS, PRIVATE
 from peerfuse.experts.site import Site
 from peerfuse.fusion.rules.table import RuleName
 from peerfuse.tables.names import label
@@ -66,8 +66,8 @@ def _keys(listed: Any) -> Any:
 
 
 def _job(name: str) -> str:
-    if name not in ("status", *PERMISSIONS):
-        raise ValueError(f"there is no job {name!r}; choose from status, {', '.join(PERMISSIONS)}")
+    if name not in ("status", *PERMISSIONS, PRIVATE):
+        raise ValueError(f"there is no job {name!r}; choose from status, {', '.join(PERMISSIONS)}, {PRIVATE}")
     return name
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.config.roster import Roster
 from peerfuse.agents.config.settings import AskerLimits, SiteFile, SiteSettings, SwarmFile, read_settings, split_address
-from peerfuse.errors import InputError
+from peerfuse.errors import InputError, warn
 from peerfuse.experts.site import LoadedSite, load_site
 
 PATH_KEYS = frozenset({"model", "model_token_file", "train_data", "holdout_data", "secret_key", "state_dir"})
@@ -21,6 +21,13 @@ class Setup:
     metrics: str | None = None  # the address of /metrics and /ready
     askers: dict[str, AskerLimits] = field(default_factory=dict)
     proxy: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class RelaySetup:
+    roster: Roster
+    keys: KeyPair
+    listen: str
 
 
 def deployed_setup(swarm_path: Path, name: str, site_path: Path | None) -> Setup:
@@ -47,8 +54,26 @@ def deployed_setup(swarm_path: Path, name: str, site_path: Path | None) -> Setup
         raise InputError(f"site {name}: its secret_key belongs to {keys.public}, not to the public_key in {swarm_path}")
     address = roster.agents[name].address
     listen = settings.listen or (address and default_listen(address))
+    if unlisted := sorted(set(settings.askers or ()) - set(roster.askers)):
+        # No error, or a site that has just deleted an asker could not reload.
+        warn(f"site {name} has limits for the asker {unlisted[0]!r}, which {swarm_path} doesn't list")
     site = load_site(name, settings.site(name, deployed=True), roster.target, folder)
     return Setup(site, roster, keys, listen, settings.metrics, settings.askers or {}, settings.proxy)
+
+
+def relay_setup(swarm_path: Path, name: str, key_path: Path, listen: str | None) -> RelaySetup:
+    swarm = read_settings(SwarmFile, swarm_path)
+    if name not in swarm.relays:
+        raise InputError(f"{swarm_path} has no relay {name!r}; `peerfuse join --relay` adds one")
+    roster, keys = swarm.roster(swarm_path.parent), KeyPair.read(key_path)
+    if keys.public not in roster.relays[name].keys:
+        raise InputError(f"{key_path} belongs to {keys.public}, not to the public_key of {name} in {swarm_path}")
+    if listen:
+        try:
+            split_address(listen)
+        except ValueError as error:
+            raise InputError(f"--listen: {error}") from None
+    return RelaySetup(roster, keys, listen or default_listen(swarm.relays[name].address))
 
 
 def default_listen(address: str) -> str:

@@ -1,12 +1,14 @@
 """Whether this agent joins an attempt, and on what terms."""
 
-import logging
 import math
 from collections.abc import Callable
 from functools import lru_cache
 
 from peerfuse.agents.config.keys import key_bytes
 from peerfuse.agents.config.roster import Roster
+from peerfuse.agents.protocol.asker_links import NO_ASKER
+from peerfuse.agents.protocol.grants import UNLISTED, Grants
+from peerfuse.agents.protocol.inspection import INSPECT, Inspector
 from peerfuse.agents.protocol.messages import AttemptId, Problem, Start
 from peerfuse.agents.protocol.plan import Plan
 from peerfuse.errors import InputError
@@ -17,8 +19,7 @@ from peerfuse.fusion.runtime.job import Part
 from peerfuse.fusion.runtime.masks import Masker, pair_secret
 from peerfuse.fusion.runtime.packing import pack, unpack
 from peerfuse.fusion.runtime.seat import Meeting
-
-log = logging.getLogger("peerfuse")
+from peerfuse.fusion.survey.survey import SURVEY
 
 
 @lru_cache(maxsize=4)
@@ -27,31 +28,22 @@ def read_facts(data: bytes) -> Facts:
     return Facts.model_validate(unpack(data)) if data else Facts()
 
 
-class Ration:
-    """The rows that a site still has room for, over all askers. A minute's worth can be saved up."""
-
-    def __init__(self) -> None:
-        self._rows, self._counted_at = math.inf, 0.0
-
-    def take(self, rows: int, per_minute: int, longest_wait: float, now: float) -> float | None:
-        """The seconds until there is room for them, which is then theirs; or None if that is too long."""
-        self._rows = min(per_minute, self._rows + (now - self._counted_at) * per_minute / 60)
-        self._counted_at = now
-        wait = max(rows - self._rows, 0) * 60 / per_minute
-        if wait > longest_wait:
-            return None
-        self._rows -= rows
-        return wait
-
-
 class Admission:
-    def __init__(self, name: str, roster: Roster, secret_key: str, restamp: Callable[[], None]) -> None:
-        self.name, self.roster, self._secret_key = name, roster, secret_key
-        self._restamp = restamp
+    def __init__(
+        self, name: str, secret_key: str, grants: Grants, inspector: Inspector, restamp: Callable[[], None]
+    ) -> None:
+        self.name, self._secret_key = name, secret_key
+        self._grants, self._inspector, self._restamp = grants, inspector, restamp
         self._latest: dict[str, AttemptId] = {}  # of each opener's masked attempts
         self._checked: tuple[Plan, Roster] | None = None
         self._secrets: dict[str, bytes] = {}  # by the other's public key
-        self._ration = Ration()
+
+    @property
+    def roster(self) -> Roster:
+        return self._grants.roster
+
+    def adopt(self, secret_key: str) -> None:
+        self._secret_key, self._secrets = secret_key, {}
 
     def objection(self, start: Start, plan: Plan, stamp: int) -> Problem | None:
         if stranger := self._stranger_in(plan):
@@ -59,7 +51,7 @@ class Admission:
         if plan.members[self.name].stamp != stamp:
             return Problem("retry", f"site {self.name} has restarted or reloaded since the attempt was planned")
         if not start.ask.masked:
-            if self.roster.masked:
+            if self.roster.masked and start.ask.kind != INSPECT.name:
                 why = f"site {self.name} has masked = true, but the swarm file of {start.opener} doesn't"
                 return Problem("input", why)
             return None
@@ -74,31 +66,34 @@ class Admission:
 
     def take_part(self, start: Start, plan: Plan, site: LoadedSite, now: float) -> tuple[Part, float]:
         """Also returns when the model may first be asked."""
-        ask = start.ask
-        job = find_job(ask.kind)
+        ask, key, grants = start.ask, start.asker, self._grants
+        job = self._inspector.job(site, key, now) if ask.kind == INSPECT.name else find_job(ask.kind)
         if job is None:
             raise InputError(f"site {self.name} doesn't know that kind of job; upgrade it")
         meeting = Meeting(plan.tree.members, start.opener, start.quorum, ask.masked)
         masker = self._masker(start, plan) if ask.masked else None
-        part = job.take_part(site, meeting, read_facts(start.facts), ask.options, masker)
+        granted = grants.site_for(key, site)
+        part = job.take_part(granted, meeting, read_facts(start.facts), ask.options, masker)
 
-        not_before, rows = now, len(part.rows or ())
-        if site.rows_per_minute and job.permission and not part.seat.refusal:
+        seat = part.seat
+        if not grants.lists(key) or (key == NO_ASKER and job is not SURVEY):
+            seat.withdraw(UNLISTED)
+            seat.refusal = UNLISTED  # it is told no more than that
+        elif job.permission in site.allow and job.permission not in granted.allow:
+            seat.refusal = f"it doesn't allow {job.permission} for this asker"
+        elif granted.rows_per_minute and job.permission and not seat.refusal:
             longest_wait = 0 if ask.small else min(ask.seconds / 2, ask.within or math.inf)
-            wait = self._ration.take(rows, site.rows_per_minute, longest_wait, now)
-            if wait is None:
-                part.seat.withdraw(f"it is over its limit of {site.rows_per_minute:,} rows a minute")
-            else:
-                not_before += wait
-        if job.permission and log.isEnabledFor(logging.INFO):
-            _log_job(start, rows, part.seat.refusal)
-        return part, not_before
+            wait = grants.make_room(key, site, len(part.rows or ()), longest_wait, now)
+            if not isinstance(wait, str):
+                return part, now + wait
+            seat.withdraw(wait)
+        return part, now
 
     def _stranger_in(self, plan: Plan) -> str | None:
         if self._checked and self._checked[0] is plan and self._checked[1] is self.roster:
             return None
         for name, member in plan.members.items():
-            if name not in self.roster.agents or self.roster.agents[name].key != member.key:
+            if self.roster.agent_by_key.get(member.key) != name:
                 return name
         self._checked = plan, self.roster
         return None
@@ -110,12 +105,3 @@ class Admission:
                 self._secrets[key] = pair_secret(key_bytes(self._secret_key), key_bytes(key))
         secrets = {name: self._secrets[key] for name, key in keys.items()}
         return Masker(self.name, secrets, pack([start.attempt, start.plan]))
-
-
-def _log_job(start: Start, rows: int, refusal: str | None) -> None:
-    asker, kind = start.asker[:64], start.ask.kind
-    outcome = f"refused: {refusal}" if refusal else "taking part"
-    fields = {"asker": asker, "via": start.opener, "job": kind, "rows": rows}
-    log.info(
-        "%r asked for %s on %d rows, via %s; %s", asker, kind, rows, start.opener, outcome, extra={"fields": fields}
-    )

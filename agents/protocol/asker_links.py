@@ -8,11 +8,20 @@ from peerfuse.agents.protocol.effects import Outbox
 from peerfuse.agents.protocol.link import Body, End, Link, is_hello
 
 MAX_ASKER_LINKS = 512
+NO_ASKER = ""  # in place of a key, for a survey that the swarm makes for itself
+
+
+def asker_peer(name: str, key: str, connection: str) -> str:
+    """What one connection of an asker goes by. An agent goes by its name, and no name has a `#`."""
+    return f"{name}#{connection}#{key}"
 
 
 def is_asker(peer: str) -> bool:
-    """An agent goes by its name. An asker's connection is `name#number`, and no name has a `#`."""
     return "#" in peer
+
+
+def key_of(asker: str) -> str:
+    return asker.split("#", 2)[2]
 
 
 def name_of(peer: str) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from peerfuse._types import Array
+from peerfuse.agents.protocol.audit import Audit
 from peerfuse.agents.protocol.calls import Booking
 from peerfuse.agents.protocol.link import SMALL_BYTES
-from peerfuse.agents.protocol.messages import Abort, Addressed, Cost, Ended, Letter, Problem, Start, Term
+from peerfuse.agents.protocol.messages import OVER, Abort, Addressed, Cost, Ended, Letter, Start, Term
 from peerfuse.fusion.runtime import sums
 from peerfuse.fusion.runtime.job import Part
 from peerfuse.fusion.runtime.packing import Parcel, WireError
@@ -63,6 +64,9 @@ class Attempt:
 
         self.heard_from: set[str] = set()  # the neighbours that have sent a term
         self.model_seconds = 0.0  # of this site's own calls
+        self.lost_vote = False  # to a failure of the model
+        self.traffic = 0  # bytes, to and from this agent
+        self.audit: tuple[Audit, float] | None = None  # if anyone observes: how it began, and when
         self._sums_done = self._bytes = 0
         self._last_total = Subtotal(None, {}, 0, None)
         self._sums: dict[int, TreeSum[Subtotal]] = {}
@@ -123,7 +127,7 @@ class Attempt:
         if not self._likely_last:  # a neighbour that expects another sum must not wait for it
             self._messages += [(name, Ended(self.id, self._sums_done)) for name in self.neighbours]
         elif self.unhurried and self._large:  # the others have no use for the total, and the links have for the room
-            done = Abort(self.id, self.seat.name, Problem("retry", "the job is over"))
+            done = Abort(self.id, self.seat.name, OVER)
             self._messages += [(name, done) for name in self.neighbours]
             self.unhurried = []
             if self._last_total.values is not None:

@@ -19,6 +19,14 @@ MAX_COMPUTING = 4  # for bulk jobs; small ones never wait
 QUICK_SECONDS = 0.01
 
 
+def fit_for_a_log(failure: ModelFailure) -> str:
+    """A model's own message may quote a cell."""
+    if str(failure).startswith((OVERRAN, STILL_BUSY, LATE)):
+        return str(failure)
+    cause = f" with {type(failure.__context__).__name__}" if failure.__context__ else ""
+    return f"the model failed{cause}; its asker is told why"
+
+
 class Booking(NamedTuple):
     """The terms on which one attempt's calls are made."""
 

@@ -7,6 +7,8 @@ The rules:
   asker's link needs no such proof, as it has a connection of its own: its first question may come with its hello.
 - A higher epoch from the peer means that it restarted or gave up, so we start again too. Nothing sent under
   old epochs is ever delivered.
+- Each end begins in the highest version that it speaks, and steps down to the other's if it can. Only an end that
+  can't says MISMATCH, so the older of two ends never gives up on the newer.
 - A frame is sent again only when the peer reports a gap, never on a timer: TCP under a slow link loses nothing.
 - Large messages go in chunks, as the window has room. A small one goes at once, between two chunks, unless an
   earlier message on its topic is still waiting. So only the messages of one topic keep their order.
@@ -26,6 +28,7 @@ from peerfuse.agents.protocol.window import LARGEST_CHUNK, RateMeter, Window
 from peerfuse.fusion.runtime.packing import MAX_MESSAGE
 
 PROTOCOL_VERSION = 2
+SPOKEN = (PROTOCOL_VERSION,)  # in rising order. The release that adds a version keeps the one before
 # Version, swarm, kind, the sender's epoch, the receiver's, a sequence number, and how many have been received.
 # The first three fields keep their places in every version, so that a mismatch can be named.
 HEADER = struct.Struct("<H8sBQQQQ")
@@ -46,6 +49,7 @@ class End(NamedTuple):
 
     epochs: Iterator[int]
     awareness: Awareness
+    versions: tuple[int, ...] = SPOKEN
 
 
 def is_hello(frame: Body) -> bool:
@@ -53,7 +57,7 @@ def is_hello(frame: Body) -> bool:
     if len(frame) < HEADER.size:
         return False
     version, _, _, _, target, _, _ = HEADER.unpack_from(frame)
-    return bool(target == 0 or version != PROTOCOL_VERSION)
+    return bool(target == 0 or version not in SPOKEN)
 
 
 class Link:
@@ -66,6 +70,7 @@ class Link:
         self.reset(now)
 
     def reset(self, now: float) -> None:
+        self.version = self._end.versions[-1]  # the peer may have been upgraded
         self.up, self.heard_at = False, now
         self.epoch, self._theirs = next(self._end.epochs), 0
         self.heartbeats, self.window = Heartbeats(), Window()
@@ -122,14 +127,14 @@ class Link:
         if len(frame) < HEADER.size:
             return []
         version, tag, kind, source, target, number, acknowledged = HEADER.unpack_from(frame)
-        if version != PROTOCOL_VERSION or tag != self._tag:
-            self._note_mismatch(version, kind)
+        if (version != self.version or tag != self._tag or kind == MISMATCH) and not self._agree(version, tag, kind):
             return []
         if self.up and source != self._theirs:
             if source < self._theirs:
                 return []
             self.reset(now)
             self.pause(now)
+        self.version = version
         if kind == BEAT:
             self.heartbeats.hear(frame[HEADER.size :], now, loaded=self.window.makes_a_queue or bool(self._chunks))
         if target != self.epoch and not (self.to_asker and target == 0):
@@ -152,16 +157,24 @@ class Link:
             self._fill_gaps({acknowledged + offset for offset in frame[HEADER.size : HEADER.size + MAX_AHEAD]})
         return []
 
-    def _note_mismatch(self, version: int, kind: int) -> None:
-        if version == PROTOCOL_VERSION:
+    def _agree(self, version: int, tag: bytes, kind: int) -> bool:
+        """Whether the frame can be read. If not, the peer is shown our version."""
+        ours = self._end.versions
+        if tag == self._tag and kind != MISMATCH:
+            if version in ours:
+                return True
+            if version > ours[-1]:
+                self._frame(BEAT, self._sent)
+                return False
+
+        if tag != self._tag:
             self.mismatch = "it has another swarm name"
         else:
-            older = "it" if version < PROTOCOL_VERSION else "this side"
-            self.mismatch = (
-                f"it speaks protocol version {version}, not {PROTOCOL_VERSION}; {older} must upgrade peerfuse"
-            )
+            older = "it" if version < ours[-1] else "this side"
+            self.mismatch = f"it speaks protocol version {version}, not {ours[-1]}; {older} must upgrade peerfuse"
         if kind != MISMATCH:
             self._frame(MISMATCH, 0)
+        return False
 
     def _beat(self, now: float) -> None:
         every = self.timeout / BEATS_PER_TIMEOUT
@@ -236,5 +249,5 @@ class Link:
         return messages
 
     def _frame(self, kind: int, number: int, body: Body = b"") -> None:
-        header = HEADER.pack(PROTOCOL_VERSION, self._tag, kind, self.epoch, self._theirs, number, self._received)
+        header = HEADER.pack(self.version, self._tag, kind, self.epoch, self._theirs, number, self._received)
         self._emit(header + body)

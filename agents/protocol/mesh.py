@@ -14,7 +14,7 @@ from peerfuse.agents.config.roster import Peer, Roster
 from peerfuse.agents.protocol.link import HELLO_EVERY, Body, End, Link, is_hello
 from peerfuse.agents.protocol.messages import News, encode
 from peerfuse.topology.delays import to_tell
-from peerfuse.topology.membership import Membership, Record
+from peerfuse.topology.membership import About, Membership, Record
 
 log = logging.getLogger("peerfuse")
 REPAIR_EVERY = 0.5
@@ -27,6 +27,7 @@ class Mesh:
     def __init__(
         self,
         name: str,
+        about: About,
         roster: Roster,
         end: End,
         draws: random.Random,
@@ -34,10 +35,10 @@ class Mesh:
         hang_up: Callable[[str], None],
         now: float,
     ) -> None:
-        self.name, self.roster = name, roster
+        self.name, self._about, self.roster = name, about, roster
         self._end, self._draws, self._emit, self._hang_up = end, draws, emit, hang_up
         self.stamp = draws.getrandbits(63)
-        self.view = Membership(Record(name, next(end.epochs), self.stamp, (), {}, {}))
+        self.view = Membership(Record(name, next(end.epochs), self.stamp, (), {}, {}, about))
         self.links: dict[str, Link] = {}
         self.broken: list[tuple[str, str]] = []  # links lost since the caller last emptied this, and why
         self.version = 0  # rises with every change of the view
@@ -145,9 +146,10 @@ class Mesh:
         self.stamp = self._draws.getrandbits(63)
         self._announce(now)
 
-    def adopt(self, roster: Roster, now: float) -> None:
+    def adopt(self, about: About, roster: Roster, now: float) -> None:
         """After a reload."""
         before, self.roster = self.roster, roster
+        self._about, self.stamp = about, self._draws.getrandbits(63)
         for peer in list(self.links):
             still_allowed = peer in roster.allowed[self.name] and roster.name == before.name
             if not still_allowed or _is_another(roster.agents[peer], before.agents[peer]):
@@ -159,7 +161,7 @@ class Mesh:
             self._news.pop(name, None)
         self._extra = {peer: now + PROBE_LIFE for peer in self.links if peer not in roster.standing[self.name]}
         self._open_standing(now)
-        self.restamp(now)
+        self._announce(now)
         self._repair_at = min(self._repair_at, now + REPAIR_EVERY)
         for peer in self.links:
             self.send(peer, encode(News([], wants_all=True)), now)
@@ -216,7 +218,10 @@ class Mesh:
 
     def _announce(self, now: float) -> None:
         up = tuple(sorted(peer for peer, link in self.links.items() if link.up))
-        if self.view.announce(self.stamp, up, dict(self._causes), self._delays()):
+        record = Record(
+            self.name, self.view.own.version, self.stamp, up, dict(self._causes), self._delays(), self._about
+        )
+        if self.view.announce(record):
             self._pass_on(self.name, self.name, now)
 
     def _delays(self) -> dict[str, float]:

@@ -53,6 +53,9 @@ class Problem(NamedTuple):
         return NoQuorum(f"no quorum: {self.message}{listed}", dict(self.names))
 
 
+OVER = Problem("retry", "the job is over")  # to members, in place of a last total that they have no use for
+
+
 class Ask(NamedTuple):
     """From an asker: a job."""
 
@@ -123,7 +126,7 @@ class Start(NamedTuple):
     attempt: AttemptId
     plan: bytes
     facts: bytes
-    asker: str
+    asker: str  # its key
     quorum: int
     ask: Ask
 

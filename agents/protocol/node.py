@@ -17,19 +17,23 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from peerfuse._types import Frozen
-from peerfuse.agents.config.roster import Roster
+from peerfuse.agents.config.setup import Setup
 from peerfuse.agents.protocol.admission import Admission
-from peerfuse.agents.protocol.asker_links import AskerLinks, is_asker, name_of
+from peerfuse.agents.protocol.asker_links import NO_ASKER, AskerLinks, is_asker, key_of, name_of
 from peerfuse.agents.protocol.attempt import Attempt
+from peerfuse.agents.protocol.audit import Audit, Observer, Outcome
 from peerfuse.agents.protocol.awareness import Awareness
-from peerfuse.agents.protocol.calls import LATE, Booking, CallEnd, Calls
+from peerfuse.agents.protocol.calls import LATE, Booking, CallEnd, Calls, fit_for_a_log
 from peerfuse.agents.protocol.effects import Effects, Outbox, Returned
 from peerfuse.agents.protocol.fault_player import FaultPlayer
+from peerfuse.agents.protocol.grants import Grants
 from peerfuse.agents.protocol.held import Held
+from peerfuse.agents.protocol.inspection import INSPECT, TRIAL_SECONDS, Inspector
 from peerfuse.agents.protocol.laggards import Laggards
-from peerfuse.agents.protocol.link import Body, End
+from peerfuse.agents.protocol.link import PROTOCOL_VERSION, Body, End
 from peerfuse.agents.protocol.mesh import Mesh
 from peerfuse.agents.protocol.messages import (
+    OVER,
     Abort,
     Addressed,
     Answer,
@@ -48,11 +52,13 @@ from peerfuse.agents.protocol.messages import (
 from peerfuse.agents.protocol.opener import Opener
 from peerfuse.agents.protocol.plan import Plan, read_plan
 from peerfuse.agents.protocol.questions import FAULT, STATUS, Obeyed
+from peerfuse.agents.protocol.requests import Request
 from peerfuse.errors import InputError, PeerfuseError
 from peerfuse.experts.expert import ModelFailure
-from peerfuse.experts.site import LoadedSite
+from peerfuse.fusion.jobs import find_job
 from peerfuse.fusion.runtime.packing import WireError, parcel
 from peerfuse.fusion.survey.survey import SURVEY
+from peerfuse.topology.membership import About
 
 log = logging.getLogger("peerfuse")
 MAX_ATTEMPTS = 256
@@ -63,30 +69,35 @@ COMPLAIN_EVERY = 10.0
 class Node:
     def __init__(
         self,
-        site: LoadedSite,
-        roster: Roster,
-        secret_key: str,
+        setup: Setup,
         draws: random.Random,
         epoch: int,
         now: float,
         allow_faults: bool = False,
+        observer: Observer | None = None,
     ) -> None:
         """`epoch` should be above any that an earlier run of this agent reached; the wall clock gives one."""
-        self.name, self.roster, self._now = site.name, roster, now
-        self._allow_faults = allow_faults
+        self.name, self.roster, self._now = setup.site.name, setup.roster, now
+        self._allow_faults, self._observer = allow_faults, observer
+        self._grants = Grants(self.roster, setup.askers)
         self._reloads = 0
         self._complained_at = -math.inf
 
         self._awareness = Awareness()
         end = End(itertools.count(epoch), self._awareness)
         self._outbox = Outbox()
-        self.player = FaultPlayer(site, self._outbox, draws)
-        self.mesh = Mesh(self.name, roster, end, draws, self._send_frame, self._outbox.hang_up, now)
+        self.player = FaultPlayer(setup.site, self._outbox, draws)
+        self.mesh = Mesh(
+            self.name, self._about(setup), self.roster, end, draws, self._send_frame, self._outbox.hang_up, now
+        )
         self._askers = AskerLinks(end, self._outbox)
 
         self.attempts: dict[AttemptId, Attempt] = {}
-        self._admission = Admission(self.name, roster, secret_key, lambda: self.mesh.restamp(self._now))
-        self._opener = Opener(self.mesh, self._answer, self._join, self._drop)
+        self._inspector = Inspector(self.mesh, self._grants)
+        self._admission = Admission(
+            self.name, setup.keys.secret, self._grants, self._inspector, lambda: self.mesh.restamp(self._now)
+        )
+        self._opener = Opener(self.mesh, self._answer_request, self._join, self._drop)
         self._calls = Calls(self._outbox, self.attempts)
         self._held = Held()
         self._laggards = Laggards()
@@ -100,6 +111,10 @@ class Node:
     def jobs_due(self) -> float:
         """The part of `due` that jobs wait for. It is quick to find."""
         return min(self._opener.due, self._calls.due, self._held.due, self._laggards.due)
+
+    def members(self, now: float) -> int:
+        """How many a job that it opened now would have."""
+        return len(self._opener.planner.plan(now).plan.members)
 
     def receive(self, peer: str, frame: Body, now: float) -> None:
         self._now = now
@@ -132,13 +147,16 @@ class Node:
         if end := self._calls.returned(call, now):
             self._resume(end)
 
-    def adopt(self, site: LoadedSite, roster: Roster, now: float) -> None:
-        """Take a reloaded model and roster. Attempts under way finish with the old model."""
+    def adopt(self, setup: Setup, now: float) -> None:
+        """Take a reloaded model, roster and key. Attempts under way finish with the old model."""
         self._now = now
         self._reloads += 1
-        self.roster = self._admission.roster = roster
-        self.player.adopt(site)
-        self.mesh.adopt(roster, now)
+        self.roster = self._grants.roster = setup.roster
+        self._grants.limits = setup.askers
+        self._admission.adopt(setup.keys.secret)
+        self._inspector.doubt_the_model()
+        self.player.adopt(setup.site)
+        self.mesh.adopt(self._about(setup), setup.roster, now)
         self._drop_broken()
 
     def tick(self, now: float, timers: bool = True) -> Effects:
@@ -158,6 +176,9 @@ class Node:
         if timers:
             self.player.tick(now)
         return self._outbox.take()
+
+    def _about(self, setup: Setup) -> About:
+        return About(setup.keys.public, PROTOCOL_VERSION, self._grants.in_full)
 
     def _check_timers(self, now: float) -> None:
         mesh_due = self.mesh.due
@@ -187,6 +208,7 @@ class Node:
             attempt = self.attempts.get(message.attempt)
             if attempt is None or peer not in attempt.neighbours:
                 return
+            attempt.traffic += len(data)
             if isinstance(message, Abort):
                 self._abort(message, tell=[name for name in attempt.neighbours if name != peer])
             else:
@@ -206,17 +228,25 @@ class Node:
             self._opener.accept(asker, ask, self._now)
             return
         try:
-            outcome = self._opener.planner.view(self._now) if ask.kind == STATUS.name else self._obey(ask)
+            outcome = self._opener.planner.view(self._now) if ask.kind == STATUS.name else self._obey(asker, ask)
         except InputError as error:
             self._answer(asker, Answer(ask.job, problem=Problem.of(error, self.name)))
         else:
             self._answer(asker, Answer(ask.job, parcel(outcome)))
 
-    def _obey(self, ask: Ask) -> Frozen:
+    def _obey(self, asker: str, ask: Ask) -> Frozen:
         if not self._allow_faults:
             raise InputError(f"agent {self.name} takes no faults; it was not started with --allow-faults")
+        if self._grants.is_narrowed(key_of(asker)):
+            raise InputError(f"agent {self.name} takes no faults from an asker that has an `allow` of its own")
         self.player.obey(FAULT.read_options(ask.options))
+        self._inspector.doubt_the_model()
         return Obeyed()
+
+    def _answer_request(self, request: Request, answer: Answer) -> None:
+        self._answer(request.asker, answer)
+        if self._observer and find_job(request.ask.kind) and key_of(request.asker) != NO_ASKER:
+            self._observer.answered(request.ask.kind, answer, self._now - request.arrived)
 
     def _answer(self, asker: str, answer: Answer) -> None:
         try:
@@ -253,6 +283,7 @@ class Node:
         for name in around:
             if name != parent:
                 self.mesh.send(name, data, self._now, start.attempt)
+        attempt.traffic = len(data) * len(around)
         self.attempts[start.attempt] = attempt
         if start.ask.within and start.ask.schedule == "once":
             self._laggards.watch(attempt, parent, self.mesh.links)
@@ -269,22 +300,53 @@ class Node:
         return None
 
     def _new_attempt(self, start: Start, plan: Plan) -> Attempt:
-        # A fault that waits for a step of the next job lets the survey before it pass.
-        at_step = _ignore if start.ask.kind == SURVEY.name else self.player.reached
+        # A fault that waits for a step of the next job lets the survey before it pass, and `status` too.
+        at_step = _ignore if start.ask.kind in (SURVEY.name, INSPECT.name) else self.player.reached
         at_step(0)
         now, ask = self._now, start.ask
         part, not_before = self._admission.take_part(start, plan, self.player.site, now)
-        vote_by = now + ask.within if ask.within else math.inf
+        vote_by = now + (TRIAL_SECONDS if ask.kind == INSPECT.name else ask.within or math.inf)
         wait_until = now + ask.seconds / 2 if part.rows else now  # only batches are ever asked again in pieces
         booking = Booking(self._reloads, ask.small, not_before, vote_by, wait_until)
-        return Attempt(start, plan.tree, part, now + ask.seconds + DEADLINE_GRACE, booking, at_step)
+        attempt = Attempt(start, plan.tree, part, now + ask.seconds + DEADLINE_GRACE, booking, at_step)
+        if self._observer and ask.kind != INSPECT.name:
+            asker = self.roster.asker_by_key.get(start.asker, start.asker[:40] or "the swarm")
+            audit = Audit(start.attempt, asker, ask.kind, len(part.rows or ()), part.seat.refusal)
+            attempt.audit = audit, now
+            self._observer.audit(audit)
+        return attempt
+
+    def _close(self, attempt: Attempt, problem: Problem = OVER) -> None:
+        del self.attempts[attempt.id]
+        if not (self._observer and attempt.audit):
+            return
+        audit, began = attempt.audit
+        outcome: Outcome = "dropped" if problem.kind in ("retry", "stranger", "late") else "failed"
+        if audit.refusal:
+            outcome = "refused"
+        elif attempt.lost_vote:
+            outcome = "no vote"
+        elif problem == OVER:
+            outcome = "ok"
+        seconds = self._now - began
+        model_seconds = min(attempt.model_seconds, seconds)
+        self._observer.audit(
+            audit._replace(outcome=outcome, seconds=seconds, model_seconds=model_seconds, bytes=attempt.traffic)
+        )
 
     def _resume(self, end: CallEnd) -> None:
         if attempt := self.attempts.get(end.attempt):
             if isinstance(end.error, ModelFailure):
-                log.warning("no vote: %s", end.error)
+                self._note_failure(attempt, end.error)
             attempt.model_seconds += end.model_seconds
             self._guarded(attempt, attempt.resume, end.value, end.error)
+
+    def _note_failure(self, attempt: Attempt, failure: ModelFailure) -> None:
+        attempt.lost_vote = True
+        if str(failure) != LATE:
+            self._inspector.doubt_the_model()
+        if attempt.start.ask.kind != INSPECT.name:
+            log.warning("no vote: %s", fit_for_a_log(failure))
 
     def _guarded(self, attempt: Attempt, action: Callable[..., None], *args: Any) -> None:
         """Move the attempt on, and do what it then needs."""
@@ -292,7 +354,7 @@ class Node:
             try:
                 action(*args)
             finally:  # even a member that fails passes on the total that made it fail
-                self._send(attempt.take_messages())
+                attempt.traffic += self._send(attempt.take_messages())
             if attempt.over:
                 self._finish(attempt)
             elif work := attempt.take_work():
@@ -302,14 +364,19 @@ class Node:
             self._abort(Abort(attempt.id, self.name, Problem.of(error, self.name)), tell=attempt.neighbours)
 
     def _finish(self, attempt: Attempt) -> None:
-        del self.attempts[attempt.id]
+        self._close(attempt)
         if attempt.seat.opens:
             self._held.add(attempt.unhurried, self._now)
             self._opener.finished(attempt)
 
-    def _send(self, messages: list[Addressed]) -> None:
+    def _send(self, messages: list[Addressed]) -> int:
+        """Returns their bytes."""
+        size = 0
         for peer, message in messages:
-            self.mesh.send(peer, encode(message), self._now, message.attempt)
+            data = encode(message)
+            self.mesh.send(peer, data, self._now, message.attempt)
+            size += len(data)
+        return size
 
     def _send_frame(self, peer: str, frame: bytes) -> None:
         self.player.send(peer, frame, self._now)
@@ -326,7 +393,8 @@ class Node:
             self._abort(Abort(attempt_id, self.name, Problem("retry", why)), tell=attempt.neighbours)
 
     def _abort(self, abort: Abort, tell: Iterable[str]) -> None:
-        self.attempts.pop(abort.attempt, None)
+        if attempt := self.attempts.get(abort.attempt):
+            self._close(attempt, abort.problem)
         self.mesh.discard(abort.attempt, self._now)  # or its bytes would go ahead of the next attempt's
         self._send([(name, abort) for name in tell])
         opener, _, _ = abort.attempt

@@ -10,9 +10,11 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from peerfuse.agents.protocol.asker_links import name_of
+from peerfuse.agents.protocol.asker_links import NO_ASKER, asker_peer, key_of, name_of
 from peerfuse.agents.protocol.attempt import Attempt
 from peerfuse.agents.protocol.calls import LATE
+from peerfuse.agents.protocol.grants import KEY_START
+from peerfuse.agents.protocol.inspection import INSPECT
 from peerfuse.agents.protocol.mesh import Mesh
 from peerfuse.agents.protocol.messages import Abort, Answer, Ask, AttemptId, Cost, Problem, Report, Start
 from peerfuse.agents.protocol.plan import Planned, Planner
@@ -30,7 +32,7 @@ QUORUM_GRACE = 1.0  # how long after a change of members to wait for more, befor
 LONGEST_WAIT = 1.5  # for the members to settle, however much they churn
 LONGEST_BACKOFF = 0.5
 COMPANY_SHARE = 0.25  # of `within`, that a job may spend waiting for the attempt before it
-NOBODY = "#"  # the asker of a survey that is made ahead of any job
+NOBODY = asker_peer("", NO_ASKER, "")  # the asker of a survey that is made ahead of any job
 
 
 class Opened(NamedTuple):
@@ -49,7 +51,7 @@ class Opener:
     def __init__(
         self,
         mesh: Mesh,
-        answer: Callable[[str, Answer], None],
+        answer: Callable[[Request, Answer], None],
         start: Callable[[Start], None],
         drop: Callable[[AttemptId, str], None],
     ) -> None:
@@ -60,21 +62,24 @@ class Opener:
         self._waiting_bytes = 0
         self._open: dict[AttemptId, Opened] = {}
         self._count = itertools.count(1)
-        self._surveys: dict[tuple[str, bool], Surveyed] = {}  # by lineup, and whether they were masked
+        self._surveys: dict[tuple[str, bool, str], Surveyed] = {}  # by lineup, whether masked, and audience
         self._surveyed_ahead = ""  # the last lineup that was
         self._usual_reasons: set[tuple[str, str]] = set()  # for which sites had no vote, when last asked alone
 
     def accept(self, asker: str, ask: Ask, now: float) -> None:
-        job, name = find_job(ask.kind), self._mesh.name
+        name = self._mesh.name
+        job = INSPECT if ask.kind == INSPECT.name else find_job(ask.kind)
+        masked = job is not INSPECT and (ask.masked or self._mesh.roster.masked)
+        ask = ask if masked == ask.masked else ask._replace(masked=masked)
+        request = Request(asker, ask, bool(job and job.needs_quorum), now, now, now)
         if job is None:
             problem = Problem("input", f"agent {name} doesn't know that kind of job; upgrade it")
         elif len(self._waiting) >= MAX_WAITING or self._waiting_bytes >= MAX_WAITING_BYTES:
             problem = Problem("busy", f"the queue of agent {name} is full")
         else:
-            ask = ask._replace(masked=True) if self._mesh.roster.masked else ask
-            self._wait(Request(asker, ask, job.needs_quorum, now, now, now))
+            self._wait(request)
             return
-        self._answer(asker, Answer(ask.job, problem=problem))
+        self._answer(request, Answer(ask.job, problem=problem))
 
     def survey_ahead(self, now: float) -> None:
         """At the agent that askers try first, once all are present: a first answer then waits for no survey."""
@@ -114,7 +119,7 @@ class Opener:
         if opened.is_survey:
             lineup_id, facts = opened.planned.lineup_id, pack(open_parcel(attempt.outcome, Survey).facts)
             self._surveys = {key: found for key, found in self._surveys.items() if key[0] == lineup_id}
-            self._surveys[lineup_id, attempt.seat.masked] = Surveyed(attempt.outcome, facts)
+            self._surveys[lineup_id, attempt.seat.masked, attempt.start.asker] = Surveyed(attempt.outcome, facts)
             for request in opened.requests:
                 self._wait(request)
         elif opened.shares:
@@ -176,7 +181,10 @@ class Opener:
         planned = self.planner.plan(now)
         members = len(planned.plan.members)
         quorum = mesh.roster.quorum if first.needs_quorum else 1
-        surveyed = self._surveys.get((planned.lineup_id, first.ask.masked))
+        # A survey tells of the sites, so an asker that some site grants less, or doesn't list, gets one of its own.
+        key = key_of(first.asker)
+        audience = NO_ASKER if key[:KEY_START] in planned.askers else key
+        surveyed = self._surveys.get((planned.lineup_id, first.ask.masked, audience))
 
         if planned.missing and now < (settled_at := self._settled_at(first, members < quorum)):
             for request in group:
@@ -188,6 +196,8 @@ class Opener:
                 self._refuse(request, Problem("quorum", message, planned.missing))
         elif surveyed and first.ask.kind == SURVEY.name:
             self._reply(first, surveyed.outcome, planned, Cost())
+        elif first.ask.kind == INSPECT.name and len(self._open) < MAX_OPEN:
+            self._begin(Opened(group, planned, False, []), first.ask, key, quorum, b"", now)
         elif not self._has_room(first, planned, needs_survey=not surveyed):
             for request in group:
                 self._wait(request, math.inf)
@@ -196,7 +206,7 @@ class Opener:
         else:
             options = parcel(SurveyOptions(classes=mesh.roster.classes, target_range=mesh.roster.target_range))
             ask = Ask(0, SURVEY.name, options, first.ask.seconds, masked=first.ask.masked, small=True)
-            self._begin(Opened(group, planned, True, []), ask, quorum, b"", now)
+            self._begin(Opened(group, planned, True, []), ask, audience, quorum, b"", now)
 
     def _settled_at(self, request: Request, short: bool) -> float:
         """Someone who was only cut off may be a moment from being back."""
@@ -228,13 +238,13 @@ class Opener:
             spent = 0 if group[0].dropped else now - min(request.arrived for request in group)
             spent += planned.reach.get(self._mesh.name, 0)
             ask = ask._replace(within=max(ask.within - spent, ask.within / 2))
-        self._begin(Opened(group, planned, False, shares), ask, quorum, facts, now)
+        self._begin(Opened(group, planned, False, shares), ask, key_of(group[0].asker), quorum, facts, now)
 
-    def _begin(self, opened: Opened, ask: Ask, quorum: int, facts: bytes, now: float) -> None:
+    def _begin(self, opened: Opened, ask: Ask, asker_key: str, quorum: int, facts: bytes, now: float) -> None:
         attempt = self._mesh.name, self._mesh.view.own.version, next(self._count)
         self._open[attempt] = opened
         ask = ask._replace(seconds=max(request.deadline for request in opened.requests) - now)
-        self._start(Start(attempt, opened.planned.packed, facts, name_of(opened.requests[0].asker), quorum, ask))
+        self._start(Start(attempt, opened.planned.packed, facts, asker_key, quorum, ask))
 
     def _reply_to_each(self, opened: Opened, fusion: Fusion, cost: Cost) -> None:
         usual = self._usual_reasons | {(name, LATE) for name in fusion.abstentions}
@@ -277,9 +287,11 @@ class Opener:
     def _reply(self, request: Request, outcome: Parcel, planned: Planned, cost: Cost) -> None:
         tree = planned.plan.tree
         report = Report(tree.root, tree.edges, planned.missing, planned.lineup_id, planned.reach, request.dropped, cost)
-        self._answer(request.asker, Answer(request.ask.job, outcome, report))
+        self._answer(request, Answer(request.ask.job, outcome, report))
 
     def _refuse(self, request: Request, problem: Problem) -> None:
-        log.warning("%s for %s failed: %s", request.ask.kind, name_of(request.asker) or "itself", problem.error())
+        # A site's reason, or what is wrong with the input, may quote a cell.
+        why = problem.message if problem.kind in ("quorum", "time") else "its asker is told why"
+        log.warning("%s for %s failed: %s", request.ask.kind, name_of(request.asker) or "itself", why)
         in_reach = tuple(sorted(self._mesh.members))
-        self._answer(request.asker, Answer(request.ask.job, problem=problem, in_reach=in_reach))
+        self._answer(request, Answer(request.ask.job, problem=problem, in_reach=in_reach))

@@ -50,6 +50,7 @@ class Planned(NamedTuple):
     lineup_id: str  # changes when anyone joins, leaves, restarts or reloads
     missing: dict[str, str]
     reach: dict[str, float]  # see Report
+    askers: frozenset[str]  # that every member grants all that it allows
 
 
 class Objection(NamedTuple):
@@ -106,28 +107,31 @@ class Planner:
         planned = self.plan(now)
         self._lagging_until = {name: until for name, until in self._lagging_until.items() if now < until}
         late = {name: LATE for name in self._lagging_until if name in planned.plan.members}
-        return self._make_plan(late)._replace(lineup_id=planned.lineup_id) if late else planned
+        return self._make_plan(late)._replace(lineup_id=planned.lineup_id, askers=planned.askers) if late else planned
 
     def view(self, now: float) -> View:
-        plan, _, _, missing, _ = self.plan(now)
+        planned = self.plan(now)
+        plan, missing = planned.plan, planned.missing
         links_down = [
             (name, other, why)
             for name in plan.members
             for other, why in self._mesh.view.records[name].down.items()
             if other in plan.members
         ]
-        quorum = self._mesh.roster.quorum
-        return View(asked=self._mesh.name, tree=plan.tree, missing=missing, links_down=links_down, quorum=quorum)
+        name, quorum, masked = self._mesh.name, self._mesh.roster.quorum, self._mesh.roster.masked
+        return View(asked=name, tree=plan.tree, missing=missing, links_down=links_down, quorum=quorum, masked=masked)
 
     def _make_plan(self, late: dict[str, str]) -> Planned:
         left_out = late | {name: objection.why for name, objection in self._left_out.items()}
         view, roster = self._mesh.view, self._mesh.roster
         links = view.working_links(roster.standing, left_out)
         tree = spanning_tree(links, view.name)
-        members = {name: Member(roster.agents[name].key, view.records[name].stamp) for name in tree.members}
+        records = [view.records[name] for name in tree.members]
+        members = {record.name: Member(record.about.key, record.stamp) for record in records}
+        askers = frozenset(view.own.about.askers).intersection(*(record.about.askers for record in records))
         missing = view.why_missing(roster.agents, members)
         missing |= {name: why for name, why in left_out.items() if name in missing}
         plan = Plan(tree, members)
         central = [view.name, tree.root, *tree.parents][:MAX_COMPARED] if has_delays(links) else []
         seconds = {name: float(max(round_trips(links, name))) for name in central}
-        return Planned(plan, pack(plan), hashlib.sha256(pack(members)).hexdigest()[:16], missing, seconds)
+        return Planned(plan, pack(plan), hashlib.sha256(pack(members)).hexdigest()[:16], missing, seconds, askers)

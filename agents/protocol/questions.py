@@ -16,6 +16,7 @@ class View(Frozen):
     missing: dict[str, str]
     links_down: list[tuple[str, str, str]]  # between members: who can't reach whom, and why
     quorum: int
+    masked: bool
 
 
 class FaultCommand(Frozen):

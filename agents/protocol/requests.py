@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from peerfuse.agents.protocol.asker_links import name_of
+from peerfuse.agents.protocol.asker_links import key_of
 from peerfuse.agents.protocol.messages import Ask
 from peerfuse.fusion.predict.options import PredictOptions
 from peerfuse.fusion.predict.predict import PREDICT
@@ -47,7 +47,7 @@ class Request:
         except Exception:  # its own attempt will say what is wrong
             key = None
         ask = self.ask
-        return self if key is None else (key, name_of(self.asker), ask.schedule, ask.masked, ask.within)
+        return self if key is None else (key, key_of(self.asker), ask.schedule, ask.masked, ask.within)
 
 
 def in_groups(requests: list[Request]) -> Iterable[list[Request]]:

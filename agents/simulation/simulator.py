@@ -10,8 +10,12 @@ from functools import partial
 from typing import Any
 
 from peerfuse._types import Frozen
+from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.config.roster import Roster
+from peerfuse.agents.config.settings import AskerLimits
+from peerfuse.agents.config.setup import Setup
 from peerfuse.agents.protocol.asker import Asker
+from peerfuse.agents.protocol.asker_links import asker_peer
 from peerfuse.agents.protocol.effects import Call, Signal
 from peerfuse.agents.protocol.messages import Answer, Ask
 from peerfuse.agents.protocol.node import Node
@@ -33,8 +37,10 @@ class Submitted:
 class Simulator:
     """Connections keep frames in order, as TCP does. All other trouble is played by the agents, as in real swarms."""
 
-    def __init__(self, roster: Roster, sites: Mapping[str, LoadedSite], secrets: Mapping[str, str], seed: int) -> None:
-        self.roster, self.sites, self._secrets = roster, dict(sites), secrets
+    def __init__(self, roster: Roster, sites: Mapping[str, LoadedSite], keys: Mapping[str, KeyPair], seed: int) -> None:
+        self.roster, self.sites, self.keys = roster, dict(sites), dict(keys)
+        self.own_rosters: dict[str, Roster] = {}  # of agents whose swarm file differs
+        self.limits: dict[str, dict[str, AskerLimits]] = {}  # by site, and then by asker
         self.draws, self.now = random.Random(seed), 0.0
         self.nodes: dict[str, Node] = {}  # those that are running
         self.askers: dict[str, Asker] = {}
@@ -68,12 +74,13 @@ class Simulator:
     def start(self, name: str, clock_error: float = 0.0) -> None:
         epoch = int((1e6 + self.now + clock_error) * 1e9)
         draws = random.Random(self.draws.getrandbits(64))
-        self.nodes[name] = Node(self.sites[name], self.roster, self._secrets[name], draws, epoch, self.now, True)
+        self.nodes[name] = Node(self._setup(name), draws, epoch, self.now, True)
         self.settle(name)
 
     def reload(self, name: str, site: LoadedSite) -> None:
         self.sites[name] = site
-        self._happen(name, self.nodes.get(name), lambda node: node.adopt(site, self.roster, self.now))
+        setup = self._setup(name)
+        self._happen(name, self.nodes.get(name), lambda node: node.adopt(setup, self.now))
 
     def kill(self, name: str) -> None:
         del self.nodes[name]
@@ -95,7 +102,7 @@ class Simulator:
         self, asker: str, question: Question[Any, Any], options: Frozen, via: str | None = None, **how: Any
     ) -> Submitted:
         """`how` holds further fields of the Ask."""
-        peer, number = f"{asker}#0", next(self._jobs)
+        peer, number = self.peer_of(asker), next(self._jobs)
         if peer not in self.askers:
             self.askers[peer] = Asker(self.roster, 1)
         self.askers[peer].ask(Ask(number, question.name, parcel(options), self.roster.deadline, **how), self.now, via)
@@ -104,7 +111,7 @@ class Simulator:
         return submitted
 
     def cancel(self, submitted: Submitted) -> None:
-        peer = f"{submitted.asker}#0"
+        peer = self.peer_of(submitted.asker)
         self.askers[peer].cancel(submitted.number, self.now)
         self.settle(peer)
 
@@ -128,6 +135,14 @@ class Simulator:
         if machine is self._machine(name) and due < self._wake_at.get(name, math.inf):
             self._wake_at[name] = due
             self.at(max(due, self.now + 1e-6), partial(self._wake, name, due))
+
+    def peer_of(self, asker: str) -> str:
+        """Each asker has one connection to an agent."""
+        return asker_peer(asker, self.roster.askers[asker].key, "0")
+
+    def _setup(self, name: str) -> Setup:
+        roster = self.own_rosters.get(name, self.roster)
+        return Setup(self.sites[name], roster, self.keys[name], None, askers=self.limits.get(name, {}))
 
     def _wake(self, name: str, due: float) -> None:
         if self._wake_at.get(name) == due:

@@ -97,9 +97,10 @@ def line_swarm(count: int, seed: int, holding: Holding = "model", **settings: An
     """None of its agents is started. `settings` are the roster's."""
     keys = {name: _keys(name) for name in (f"a{number:03}" for number in range(count))}
     settings.setdefault("quorum", count // 2 + 1)
-    roster = Roster({name: Peer("simulated:1", own.public) for name, own in keys.items()}, **settings)
+    askers = {name: Peer(None, _keys(name).public) for name in ("asker", "asker0", "asker1", "asker2")}
+    roster = Roster({name: Peer("simulated:1", own.public) for name, own in keys.items()}, askers, **settings)
     sites = {name: line_site(name, holding) for name in keys}
-    return Simulator(roster, sites, {name: own.secret for name, own in keys.items()}, seed)
+    return Simulator(roster, sites, keys, seed)
 
 
 @cache

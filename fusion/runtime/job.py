@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from peerfuse._types import Frozen
 from peerfuse.errors import InputError
-from peerfuse.experts.permissions import Permission
+from peerfuse.experts.permissions import PRIVATE, Permission
 from peerfuse.experts.site import LoadedSite
 from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.runtime.encoding import encoded
@@ -85,7 +85,7 @@ class Job(Question[Options, Outcome]):
         self.masks_for(options).check(meeting.masked)
 
         seat = Seat(site.name, *meeting, site)
-        if site.name in facts.excluded:
+        if site.name in facts.excluded and self.permission != PRIVATE:  # exclusion goes by rows, so it would leak
             seat.withdraw(facts.excluded[site.name])
         elif self.permission is None and not site.allow:
             seat.withdraw("it allows nothing")

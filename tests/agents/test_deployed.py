@@ -8,6 +8,7 @@ import subprocess
 import threading
 import time
 from dataclasses import replace
+from functools import partial
 
 import joblib
 import numpy as np
@@ -22,7 +23,9 @@ from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.config.roster import Peer
 from peerfuse.agents.config.settings import SwarmFile, read_settings
 from peerfuse.agents.protocol import messages
+from peerfuse.agents.protocol.link import End
 from peerfuse.agents.protocol.questions import STATUS
+from peerfuse.client.asker_files import Access
 from peerfuse.client.connection import Connection, Route
 from peerfuse.client.waiting import wait
 from peerfuse.fusion.runtime.job import NoOptions
@@ -117,7 +120,7 @@ def test_a_deployed_agent_takes_no_faults(three):
 
 def test_status_names_each_cause(three, monkeypatch):
     def cause(roster, keys):
-        connection = Connection(roster, keys)
+        connection = Connection(Access(roster, keys))
         with pytest.raises(peerfuse.NoQuorum) as caught:
             wait(connection.asking_agent(STATUS, NoOptions(), Route("north", only=True)))
         connection.close()
@@ -132,8 +135,8 @@ def test_status_names_each_cause(three, monkeypatch):
     assert "wrong key" in cause(replace(roster, agents={"north": Peer(north.address, keys.public)}), keys)
     assert "refused" in cause(replace(roster, agents={"north": Peer(f"127.0.0.1:{free_port()}", north.key)}), keys)
     assert "another swarm name" in cause(replace(roster, name="other"), keys)
-    monkeypatch.setattr("peerfuse.agents.protocol.link.PROTOCOL_VERSION", 99)
-    assert "protocol version 2, not 99" in cause(roster, keys)
+    monkeypatch.setattr("peerfuse.agents.protocol.asker.End", partial(End, versions=(99,)))
+    assert "protocol version 2, not 99; it must upgrade" in cause(roster, keys)
     monkeypatch.setattr(socket, "getaddrinfo", no_such_name)
     assert "name lookup failed" in cause(roster, keys)
 
@@ -149,7 +152,7 @@ def test_a_client_with_no_key_gets_nothing(three):
 
 def test_agent_messages_and_garbage_from_an_asker_change_nothing(three):
     agent, draws = psutil.Process(three.running["north"].pid), random.Random(0)
-    connection = Connection(three.roster(), three.keys())
+    connection = Connection(Access(three.roster(), three.keys()))
     forged = messages.encode(messages.News([Record("south", 2**62, 1, (), {}, {})]))
 
     def send_garbage(line):
@@ -160,8 +163,8 @@ def test_agent_messages_and_garbage_from_an_asker_change_nothing(three):
     def flood(count):
         for _ in range(count // 500):
             wait(connection.asking_agent(STATUS, NoOptions(), Route("north", only=True)))
-            line = connection._line()
-            line._sockets.post(lambda line=line: send_garbage(line))
+            line = connection._line(connection._process())
+            line._poller.post(lambda line=line: send_garbage(line))
         return agent.memory_info().rss
 
     warm = flood(10_000)

@@ -47,7 +47,7 @@ def started(count=3, faults=None, **settings):
     return sim
 
 
-def submit(sim, x, rule="poe", asker="app", small=True, **how):
+def submit(sim, x, rule="poe", asker="asker", small=True, **how):
     errand = predicting(np.array(x, float), rule)
     return errand, sim.submit(asker, errand.job, errand.options, small=small, **how)
 
@@ -71,7 +71,7 @@ def test_jobs_that_wait_together_share_a_call_unless_their_options_or_askers_dif
     sim = started()
     sim.model_seconds["a001"] = 0.1
     jobs = [submit(sim, [-number]) for number in range(1, 31)]
-    jobs += [submit(sim, [-1, -2], "gpoe"), submit(sim, [-3], "gpoe"), submit(sim, [-1] * 5, asker="other")]
+    jobs += [submit(sim, [-1, -2], "gpoe"), submit(sim, [-3], "gpoe"), submit(sim, [-1] * 5, asker="asker1")]
     assert all(len(voters) == 3 for voters, _ in answers(sim, jobs))
     assert sorted(CALLS) == [1, 3, 5, 29]
     assert jobs[5][1].answer.report.cost.queries == 3
@@ -95,7 +95,7 @@ def test_one_job_s_bad_rows_never_show_in_another_s_answer():
 def test_bad_options_fail_only_their_own_job():
     sim = started()
     first, (errand, _) = submit(sim, [-1]), submit(sim, [-2])
-    bad = sim.submit("app", errand.job, errand.options.model_copy(update={"coverage": 7}), small=True)
+    bad = sim.submit("asker", errand.job, errand.options.model_copy(update={"coverage": 7}), small=True)
     answers(sim, [first, submit(sim, [-3])])
     sim.run(1)
     assert "coverage" in bad.answer.problem.message
@@ -187,7 +187,9 @@ def test_a_cancelled_job_s_bytes_do_not_go_ahead_of_the_next():
 
 def test_a_far_site_does_not_relay_between_two_near_ones():
     sim = line_swarm(3, 0)
-    sim.delays = {frozenset(pair): 0.15 for pair in (("a000", "a001"), ("a000", "a002"), ("a000", "app#0"))}
+    sim.delays = {
+        frozenset(pair): 0.15 for pair in (("a000", "a001"), ("a000", "a002"), ("a000", sim.peer_of("asker")))
+    }
     sim.delays[frozenset(("a001", "a002"))] = 0.01
     for name in sim.roster.agents:
         sim.start(name)

@@ -236,7 +236,7 @@ def test_a_stuck_model_s_successor_votes_whenever_it_is_loaded(reloaded_after):
     sim = started(3, model_timeout=10.0)
     voters(sim)
     sim.model_seconds["a001"] = 1e6
-    sim.submit("first", PREDICT, JOB)
+    sim.submit("asker0", PREDICT, JOB)
     sim.run(reloaded_after)
     sim.model_seconds.clear()
     sim.reload("a001", line_site("a001"))
