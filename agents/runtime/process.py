@@ -12,18 +12,20 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from peerfuse.agents.config.setup import Setup
 from peerfuse.agents.protocol.effects import Call, Returned, Signal
 from peerfuse.agents.protocol.faults import HEALTHY, Faults
 from peerfuse.agents.protocol.node import Node
 from peerfuse.agents.runtime.loop_lock import LoopLock
+from peerfuse.agents.runtime.metrics import Metrics, Snapshot
+from peerfuse.agents.runtime.metrics_server import serve_metrics
+from peerfuse.agents.runtime.recorder import Recorder
 from peerfuse.agents.runtime.sockets import Sockets
+from peerfuse.agents.runtime.supervisor import HEALTH_EVERY, Supervisor
 from peerfuse.errors import InputError, one_line
 
 log = logging.getLogger("peerfuse")
-HEALTH_EVERY = 2.0
 BUSY_TICK = 0.1
 READ_EVERY = 0.005
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -44,26 +46,34 @@ class Agent:
         setup, self._stopping = self._setup, False
         self._reloads_due = 0  # the one under way, and one more for all the signals that have come since it began
         draws = random.Random(os.urandom(32))
-        self._node = Node(
-            setup.site, setup.roster, setup.keys.secret, draws, time.time_ns(), time.monotonic(), allow_faults
-        )
+        self._recorder = Recorder()
+        observer = self._recorder if setup.metrics or log.isEnabledFor(logging.INFO) else None
+        self._node = Node(setup, draws, time.time_ns(), time.monotonic(), allow_faults, observer)
         self._node.player.inject(faults)
         self._calls: deque[Call] = deque()
         try:
-            self._sockets = Sockets(setup.keys, setup.roster, self._node, setup.listen)
+            self._sockets = Sockets(setup.keys, setup.roster, self._node, setup.listen, setup.proxy)
+            if setup.metrics:
+                self._recorder.metrics = Metrics(self._snapshot(time.monotonic()))
+                serve_metrics(setup.metrics, self._recorder.metrics)
         except InputError as error:
             raise InputError(f"site {setup.site.name}: {error}") from None
-        self._health_file: Path | None = None
+        self._poller = self._sockets.poller
+        self._supervisor = Supervisor()
         self._healthy_at = math.inf
-        signal.signal(signal.SIGHUP, lambda *_: self._sockets.post(self._reload))
+        signal.signal(signal.SIGHUP, lambda *_: self._poller.post(self._reload))
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: self._sockets.post(self._stop))
+            signal.signal(number, lambda *_: self._poller.post(self._stop))
 
-    def run(self, health_file: Path | None = None) -> None:
+    def run(self, supervisor: Supervisor | None = None) -> None:
         for text in self._setup.site.warnings:
             log.info("%s", text)
         log.info("ready, %s", f"listening on {self._setup.listen}" if self._setup.listen else "dialling out only")
-        self._health_file, self._healthy_at = health_file, 0.0 if health_file else math.inf
+        if supervisor:
+            self._supervisor = supervisor
+            supervisor.started()
+        if self._setup.metrics or (supervisor and supervisor.is_watching):
+            self._healthy_at = 0.0
         keep_freed_memory()
         self._loop_lock.supervise()
 
@@ -78,7 +88,7 @@ class Agent:
         signal.raise_signal(signal.SIGKILL if which == "kill" else signal.SIGSTOP)
 
     def _loop(self) -> None:
-        node, sockets = self._node, self._sockets
+        node, sockets, poller = self._node, self._sockets, self._poller
         timers_at = read_at = 0.0
         view = node.mesh.version  # news of the members must be passed on in good time
         while not self._stopping:
@@ -87,22 +97,25 @@ class Agent:
             timers = now >= timers_at or node.mesh.version != view or node.player.faults is not HEALTHY
             node.tick(now, timers).carry_out(sockets, self)
             if timers:
-                self._show_health(now)
+                if node.mesh.version != view and self._healthy_at < math.inf:
+                    self._healthy_at = min(self._healthy_at, now + BUSY_TICK)
+                if now >= self._healthy_at:
+                    self._show_health(now)
                 timers_at, view = min(node.due, self._healthy_at), node.mesh.version
             else:
                 timers_at = min(timers_at, now + BUSY_TICK)
 
             if not self._calls:
-                sockets.wait(min(timers_at, node.jobs_due))
+                poller.wait(min(timers_at, node.jobs_due))
                 read_at = time.monotonic()
                 continue
             returned, still_ours = self._loop_lock.step_aside(self._calls.popleft())
             if not still_ours:
-                sockets.post(partial(self._report, returned))
+                poller.post(partial(self._report, returned))
                 return
             self._report(returned)
             if time.monotonic() - read_at > READ_EVERY:  # however many calls follow each other
-                sockets.wait(0)
+                poller.wait(0)
                 read_at = time.monotonic()
 
         log.info("stopping")
@@ -110,9 +123,23 @@ class Agent:
         self._loop_lock.stop()
 
     def _show_health(self, now: float) -> None:
-        if self._health_file and now >= self._healthy_at:
-            self._health_file.touch()
-            self._healthy_at = now + HEALTH_EVERY
+        self._healthy_at, snapshot = now + HEALTH_EVERY, self._snapshot(now)
+        self._supervisor.alive(ready=snapshot.in_quorum)
+        if self._recorder.metrics:
+            self._recorder.metrics.snapshot = snapshot
+
+    def _snapshot(self, now: float) -> Snapshot:
+        node, sockets = self._node, self._sockets
+        return Snapshot(
+            now,
+            node.members(now),
+            len(node.roster.agents),
+            node.roster.quorum,
+            {peer: link.heartbeats.round_trip if link.up else None for peer, link in node.mesh.links.items()},
+            dict(sockets.sent),
+            dict(sockets.received),
+            sockets.gate.refused if sockets.gate else 0,
+        )
 
     def _stop(self) -> None:
         self._stopping = True
@@ -121,7 +148,7 @@ class Agent:
         self._node.returned(returned, time.monotonic())
 
     def _in_thread(self, call: Call, then: Callable[[Returned], None]) -> None:
-        threading.Thread(target=lambda: self._sockets.post(partial(then, call.run())), daemon=True).start()
+        threading.Thread(target=lambda: self._poller.post(partial(then, call.run())), daemon=True).start()
 
     def _reload(self) -> None:
         self._reloads_due = min(self._reloads_due + 1, 2)
@@ -135,12 +162,12 @@ class Agent:
             self._in_thread(Call(0, self._load), self._reloaded)
 
     def _adopt(self, setup: Setup, error: Exception | None) -> None:
-        if error is None and (setup.keys, setup.listen) != (self._setup.keys, self._setup.listen):
-            error = InputError("a new secret_key or listening address needs a restart")
+        if error is None and (setup.listen, setup.metrics) != (self._setup.listen, self._setup.metrics):
+            error = InputError("a new address to listen on, or for `metrics`, needs a restart")
         if error is not None:
             log.error("reload failed, so the old model and settings stay: %s", one_line(error))
             return
         self._setup = setup
-        self._sockets.adopt(setup.roster)
-        self._node.adopt(setup.site, setup.roster, time.monotonic())
+        self._sockets.adopt(setup.keys, setup.roster, setup.proxy)
+        self._node.adopt(setup, time.monotonic())
         log.info("reloaded; the model's fingerprint is %s", setup.site.fingerprint)

@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from peerfuse.client.status import glance
 from peerfuse.client.swarm import Swarm
 from peerfuse.errors import InputError, NoQuorum, OutOfTime
 from peerfuse.launcher.chaos.scenario import NOISE, ON_PROCESSES, ROLES, Step
@@ -106,11 +107,11 @@ class Injector:
             return name
 
         with contextlib.suppress(NoQuorum, OutOfTime):
-            view = self._swarm.status()
+            tree = glance(self._swarm.session).tree
             if name == "centre":
-                return str(view["root"])
-            parents = {parent for parent, _ in view["tree"]}
-            candidates = sorted(set(view["up"]) - parents) if name == "leaf" else view["up"]
+                return tree.root
+            parents = {parent for parent, _ in tree.edges}
+            candidates = sorted(set(tree.members) - parents) if name == "leaf" else list(tree.members)
         return self._draws.choice(candidates)
 
 

@@ -19,7 +19,8 @@ def up(swarm: SwarmPath) -> None:
     if read_settings(SwarmFile, swarm).deployed:
         raise InputError(f"{swarm} has public keys, so each site runs its own `peerfuse agent`")
     with registry.claim(swarm) as publish, LocalSwarm(swarm, log_level=logging.INFO) as running:
-        publish(registry.Running(running.session.roster.agents, running.asker_keys))
+        agents = {name: (peer.address, peer.key) for name, peer in running.session.roster.agents.items()}
+        publish(registry.Running(agents, running.asker_keys))
         hangups: list[int] = []
         signal.signal(signal.SIGHUP, lambda number, _: hangups.append(number))
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))

@@ -21,7 +21,9 @@ from peerfuse.agents.config.setup import Setup
 from peerfuse.agents.protocol.faults import Faults
 from peerfuse.agents.runtime.logs import start_logging
 from peerfuse.agents.runtime.process import Agent
+from peerfuse.client.asker_files import Access
 from peerfuse.client.session import Session
+from peerfuse.client.status import glance
 from peerfuse.client.swarm import Swarm
 from peerfuse.errors import InputError, NoQuorum, OutOfTime, one_line
 from peerfuse.experts.site import Site, load_site
@@ -48,6 +50,7 @@ class LocalSwarm(Swarm):
     def __init__(self, sites: str | Path | Mapping[str, Any], *, log_level: int = SILENT, **settings: Any) -> None:
         file, self._sites, self._folder = read_sites(sites, settings)
         self._log_level, self.frozen = log_level, set[str]()
+        self._metrics = {name: None if file.deployed else agent.metrics for name, agent in file.agents.items()}
         self._ports = contextlib.ExitStack()
         self._keys = {name: KeyPair.generate() for name in self._sites}
         self.asker_keys = KeyPair.generate()
@@ -56,7 +59,7 @@ class LocalSwarm(Swarm):
             given = {name: None if file.deployed else agent.address for name, agent in file.agents.items()}
             peers = {name: Peer(given[name] or self._reserve_port(), keys.public) for name, keys in self._keys.items()}
             roster = file.roster(self._folder, peers, {"local": Peer(None, self.asker_keys.public)})
-            super().__init__(Session(roster, self.asker_keys, local=True))
+            super().__init__(Session(Access(roster, self.asker_keys)))
             self.nursery = take_nursery()
             on_failure.callback(self.close)
             self._pids = self.nursery.start({name: self._recipe(name) for name in self._sites})
@@ -137,7 +140,7 @@ class LocalSwarm(Swarm):
 
     def _seen_by(self, witness: str | None) -> set[str]:
         try:
-            return set(self.status(witness)["up"])
+            return set(glance(self.session, witness).tree.members)
         except (NoQuorum, OutOfTime):
             return set()
 
@@ -158,6 +161,7 @@ class LocalSwarm(Swarm):
             self._folder,
             self.session.roster,
             self._keys[name],
+            self._metrics[name],
             self._faults[name],
             self._log_level,
         )
@@ -171,14 +175,14 @@ class LocalSwarm(Swarm):
 
 
 def _make_agent(
-    name: str, site: Site, folder: Path, roster: Roster, keys: KeyPair, faults: Faults, level: int
+    name: str, site: Site, folder: Path, roster: Roster, keys: KeyPair, metrics: str | None, faults: Faults, level: int
 ) -> Agent:
     start_logging(name, level)
     if level == SILENT:
         warnings.simplefilter("ignore")
 
     def load() -> Setup:
-        return Setup(load_site(name, site, roster.target, folder), roster, keys, roster.agents[name].address)
+        return Setup(load_site(name, site, roster.target, folder), roster, keys, roster.agents[name].address, metrics)
 
     return Agent(load, allow_faults=True, faults=faults)
 
