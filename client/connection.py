@@ -7,9 +7,9 @@ import weakref
 from concurrent.futures import Future
 from typing import Generic, NamedTuple
 
-from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.config.roster import Roster
 from peerfuse.agents.protocol.messages import Answer, Ask, Report
+from peerfuse.client.asker_files import Access, AskerFiles
 from peerfuse.client.line import Line
 from peerfuse.client.waiting import Waiting, wait
 from peerfuse.errors import InputError, PeerfuseError
@@ -42,24 +42,30 @@ class _Process:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.line: Line | None = None
+        self.lines: list[Line] = []  # the last takes new jobs; any others are from before a change of the files
 
 
 class Connection:
     """Nothing is opened before the first job. What is open is closed with the connection, or when it is collected."""
 
-    def __init__(self, roster: Roster, keys: KeyPair) -> None:
-        if not roster.entry_points:
-            raise InputError("no agent has an `address`, so none can be asked")
-        self.roster, self._keys = roster, keys
+    def __init__(self, access: Access, files: AskerFiles | None = None) -> None:
+        self.access, self.files = access, files
         self._jobs = itertools.count(1)
         self._processes: dict[int, _Process] = {}
         self._finalizer = weakref.finalize(self, _close, self._processes)
 
     @property
+    def roster(self) -> Roster:
+        if self.files and (access := self.files.read_if_changed()):
+            self.access = access
+        return self.access.roster
+
+    @property
     def window(self) -> float:
         """About the bytes that the link to the swarm carries in a round trip."""
-        return self._line().asker.window
+        process = self._process()
+        with process.lock:
+            return self._line(process).asker.window
 
     def ask(self, job: Job[Options, Outcome], options: Options, route: Route = ANY_ROUTE) -> Reply[Outcome]:
         """Raises the swarm's refusal as a PeerfuseError."""
@@ -80,22 +86,31 @@ class Connection:
         via, only, schedule, masked, small, within = route
         roster = self.roster
         if via is not None and via not in roster.entry_points:
-            raise InputError(f"{via!r} is not an agent with an address; choose from {', '.join(roster.entry_points)}")
+            raise InputError(
+                f"{via!r} is not an agent that can be dialled; choose from {', '.join(roster.entry_points)}"
+            )
         number, seconds = next(self._jobs), seconds or roster.deadline
         ask = Ask(number, question.name, parcel(options), seconds, schedule, masked or roster.masked, small, within)
-        return self._line().submit(ask, via, only)
+        process = self._process()
+        with process.lock:
+            return self._line(process).submit(ask, via, only)
 
     def close(self) -> None:
         self._finalizer()
 
-    def _line(self) -> Line:
-        process = self._processes.get(os.getpid()) or self._processes.setdefault(os.getpid(), _Process())
-        with process.lock:
-            if not self._finalizer.alive:
-                raise PeerfuseError("the swarm is closed; ask inside its `with` block")
-            if process.line is None or process.line.ended:
-                process.line = Line(self.roster, self._keys)
-            return process.line
+    def _process(self) -> _Process:
+        return self._processes.get(os.getpid()) or self._processes.setdefault(os.getpid(), _Process())
+
+    def _line(self, process: _Process) -> Line:
+        if not self._finalizer.alive:
+            raise PeerfuseError("the swarm is closed; ask inside its `with` block")
+        access, last = self.access, process.lines[-1] if process.lines else None
+        if last and last.access is access and not last.ended:
+            return last
+        process.lines = [*(line for line in process.lines if not line.ended), Line(access)]
+        if last:
+            last.retire(access)
+        return process.lines[-1]
 
 
 def reply_to(job: Job[Options, Outcome], future: Future[Answer]) -> Waiting[Reply[Outcome]]:
@@ -119,5 +134,5 @@ def _answer(future: Future[Answer]) -> Waiting[Answer]:
 def _close(processes: dict[int, _Process]) -> None:
     if process := processes.get(os.getpid()):
         with process.lock:
-            if process.line:
-                process.line.close()
+            for line in process.lines:
+                line.close()

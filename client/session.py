@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple, Self, get_args
 
-from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.config.roster import Roster
+from peerfuse.client.asker_files import Access, AskerFiles
 from peerfuse.client.batch_sizes import BatchSizes
 from peerfuse.client.connection import Connection, Route
 from peerfuse.client.lineup import Lineup
@@ -33,14 +33,18 @@ class Asked(NamedTuple):
 class Session:
     """It pickles, with the asker's secret key. The copy opens a connection of its own."""
 
-    def __init__(self, roster: Roster, keys: KeyPair, local: bool = False) -> None:
-        self.roster, self._keys, self.local = roster, keys, local
-        self.connection = Connection(roster, keys)
-        self.batch_sizes = BatchSizes(roster.model_timeout, roster.deadline)
+    def __init__(self, access: Access, files: AskerFiles | None = None) -> None:
+        """A local swarm has no `files`."""
+        self.connection, self.local = Connection(access, files), files is None
+        self.batch_sizes = BatchSizes(access.roster.model_timeout, access.roster.deadline)
         self._lineup: Lineup | None = None
 
-    def __reduce__(self) -> tuple[type[Self], tuple[Roster, KeyPair, bool]]:
-        return type(self), (self.roster, self._keys, self.local)
+    def __reduce__(self) -> tuple[type[Self], tuple[Access, AskerFiles | None]]:
+        return type(self), (self.connection.access, self.connection.files)
+
+    @property
+    def roster(self) -> Roster:
+        return self.connection.roster
 
     def lineup(self, via: str | None = None, fresh: bool = False) -> Lineup:
         """Who was present when last asked. Look afresh before refusing anything on its word."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
@@ -20,7 +21,7 @@ def status(
     key: Key = None,
     as_json: Json = False,
 ) -> None:
-    """Show who is up, the tree, and why anyone can't be reached. Exits with 3 if there is no quorum."""
+    """Show who is up, and whether a prediction would succeed. Exits with 3 if not, or if --via can't be reached."""
     from peerfuse.client.connecting import connect
 
     shown = None
@@ -29,12 +30,21 @@ def status(
             try:
                 view = running.status(via)
             except NoQuorum as error:
-                view = {"asked": None, "up": [], "missing": error.missing, "has_quorum": False}
-            if view != shown:
-                (print_json if as_json else _print_status)(shown := view)
+                view = {"asked": None, "up": [], "missing": error.missing, "has_quorum": False, "can_predict": False}
+            if (lasting := view | {"round_trips": None}) != shown:
+                (print_json if as_json else _print_status)(view)
+                shown = lasting
             if not watch:
-                raise typer.Exit(0 if view["has_quorum"] else NoQuorum.exit_code)
+                raise typer.Exit(0 if _is_well(view) else NoQuorum.exit_code)
             time.sleep(WATCH_EVERY)
+
+
+def _is_well(view: dict[str, Any]) -> bool:
+    """Where no site means to vote, as for an asker that only watches, a quorum is all that can be wished for."""
+    if not view["has_quorum"] or view["unreachable"]:
+        return False
+    sites = view["sites"].values()
+    return bool(view["can_predict"] or (sites and all(site["version"] and not site["offers_votes"] for site in sites)))
 
 
 def _print_status(view: dict[str, Any]) -> None:
@@ -43,7 +53,24 @@ def _print_status(view: dict[str, Any]) -> None:
         verdict = "there is a quorum" if view["has_quorum"] else f"NO QUORUM: it needs {view['quorum']}"
         count = f"{len(view['up'])} of {len(view['up']) + len(view['missing'])}"
         lines = [f"{time.strftime('%H:%M:%S')}  {count} agents are up, as {view['asked']} sees it; {verdict}"]
+        lines += [
+            "a prediction would succeed" if view["can_predict"] else f"A PREDICTION WOULD FAIL: {view['why_not']}"
+        ]
         lines += tree_lines(view["root"], view["tree"])
+        lines += [line for name, site in view["sites"].items() for line in _site_lines(name, site)]
+        lines += [f"{name} can't be reached from here: {why}" for name, why in view["unreachable"].items()]
         lines += [f"{name} can't reach {other} directly: {why}" for name, other, why in view["links_down"]]
     lines += [f"{name} is missing: {why}" for name, why in view["missing"].items()]
     print("\n".join(map(printable, lines)), flush=True)
+
+
+def _site_lines(name: str, site: dict[str, Any]) -> Iterator[str]:
+    if site["version"]:
+        yield f"{name} runs peerfuse {site['version']}" + (f", model {site['fingerprint']}" * bool(site["fingerprint"]))
+    if site["no_vote"]:
+        yield f"{name} would not vote: {site['no_vote']}"
+    if site["differs"]:
+        yield f"{name} has another swarm file: {'; '.join(site['differs'])}"
+    if left := site["privacy_left"]:
+        budget = f"epsilon {left['epsilon']:.3g} left, at delta {left['delta']:g}"
+        yield f"{name}'s privacy budget: {left['problem'] or budget}"
