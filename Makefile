@@ -16,13 +16,20 @@ check: .venv/installed-dev links
 	$(BIN)/mypy
 	PYTHONPATH=.links $(BIN)/lint-imports --no-cache --no-logo
 
-# Flower pins other versions of our dependencies, so it gets an environment of its own.
-bench: .venv/installed-dev .venv-flower/installed
+bench: .venv/installed-dev .venv-flower/installed .venv-serving/installed
 	$(BIN)/pip install --quiet --group bench
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 	$(BIN)/python benchmarks/faults.py
 	$(BIN)/python benchmarks/load.py
+	$(BIN)/python benchmarks/gateway.py
 	$(BIN)/python benchmarks/forest.py
+	$(BIN)/python benchmarks/privacy.py
+
+# Flower and MLServer pin other versions of our dependencies, so each gets an environment of its own.
+.venv-serving/installed: .venv/installed-dev
+	$(PYTHON) -m venv .venv-serving
+	$(BIN)/pip --python .venv-serving install --quiet --no-compile --group serving "$$($(BIN)/pip freeze | grep ^scikit-learn=)"
+	touch $@
 
 .venv-flower/installed:
 	$(PYTHON) -m venv .venv-flower
@@ -41,8 +48,8 @@ links:
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --editable ".[onnx]" --group dev
+	$(BIN)/pip install --quiet --editable ".[onnx,privacy,serve]" --group dev
 	touch $@
 
 clean:
-	rm -rf .venv .venv-flower .links .cache build dist *.egg-info
+	rm -rf .venv .venv-flower .venv-serving .links .cache build dist *.egg-info
