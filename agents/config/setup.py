@@ -30,23 +30,25 @@ class RelaySetup:
     listen: str
 
 
-def deployed_setup(swarm_path: Path, name: str, site_path: Path | None) -> Setup:
-    """A site file's settings win over the swarm file's. Each path is relative to the file that gives it."""
-    swarm = read_settings(SwarmFile, swarm_path)
+def own_settings(swarm: SwarmFile, swarm_path: Path, name: str, site_path: Path | None) -> SiteSettings:
+    """A site file's settings win over the swarm file's. Paths come out relative to the site file, if there is one."""
     if name not in swarm.agents:
         raise InputError(f"{swarm_path} has no agent {name!r}; its agents are {', '.join(swarm.agents)}")
     if not swarm.deployed:
-        raise InputError(
-            f"{swarm_path} has no public keys; run it with `peerfuse up`, or add keys from `peerfuse keygen`"
-        )
-    roster, folder = swarm.roster(swarm_path.parent), (site_path or swarm_path).parent
+        raise InputError(f"{swarm_path} has no public keys; run it with `peerfuse up`, or use `peerfuse join`")
     values = swarm.agents[name].model_dump(include=set(SiteSettings.model_fields), exclude_none=True)
     if site_path:
-        for key in values.keys() & PATH_KEYS:
-            if key != "model" or ":" not in values[key]:
-                values[key] = str((swarm_path.parent / values[key]).absolute())
+        for key, value in values.items():
+            if names_a_file(key, value):
+                values[key] = str((swarm_path.parent / value).absolute())
         values |= read_settings(SiteFile, site_path).model_dump(exclude_none=True, exclude={"version"})
-    settings = SiteSettings(**values)
+    return SiteSettings(**values)
+
+
+def deployed_setup(swarm_path: Path, name: str, site_path: Path | None) -> Setup:
+    swarm = read_settings(SwarmFile, swarm_path)
+    settings = own_settings(swarm, swarm_path, name, site_path)
+    roster, folder = swarm.roster(swarm_path.parent), (site_path or swarm_path).parent
     if settings.secret_key is None:
         raise InputError(f"site {name} has no secret_key; set it to the file that `peerfuse keygen` wrote")
     keys = KeyPair.read(folder / settings.secret_key)
@@ -74,6 +76,11 @@ def relay_setup(swarm_path: Path, name: str, key_path: Path, listen: str | None)
         except ValueError as error:
             raise InputError(f"--listen: {error}") from None
     return RelaySetup(roster, keys, listen or default_listen(swarm.relays[name].address))
+
+
+def names_a_file(key: str, value: object) -> bool:
+    """Whether a site's setting is a path. A model with a colon is a URL or an import path."""
+    return key in PATH_KEYS and not (key == "model" and ":" in str(value))
 
 
 def default_listen(address: str) -> str:

@@ -20,8 +20,10 @@ from peerfuse.launcher.cli.distill import distill
 from peerfuse.launcher.cli.ensemble import ensemble
 from peerfuse.launcher.cli.evaluate import evaluate
 from peerfuse.launcher.cli.export import export
+from peerfuse.launcher.cli.join import join
 from peerfuse.launcher.cli.keygen import keygen
 from peerfuse.launcher.cli.predict import predict
+from peerfuse.launcher.cli.relay import relay
 from peerfuse.launcher.cli.reproduce import reproduce
 from peerfuse.launcher.cli.serve import serve
 from peerfuse.launcher.cli.simulate import simulate
@@ -36,7 +38,7 @@ PANELS = {
     "Try it": (demo, split),
     "Ask a swarm": (predict, evaluate, calibrate, describe, serve),
     "Make one model": (distill, ensemble, train, export),
-    "Run a swarm": (up, agent, status, keygen, deploy),
+    "Run a swarm": (up, join, agent, relay, status, keygen, deploy),
     "Put it to the test": (chaos, simulate, reproduce),
 }
 for panel, commands in PANELS.items():

@@ -1,1 +1,1 @@
-"""A swarm laid out for containers."""
+"""Deploying: joining a swarm, and laying it out for Compose or Kubernetes."""
