@@ -17,6 +17,7 @@ WATCH_EVERY = 1.0
 def status(
     swarm: SwarmPath,
     watch: Annotated[bool, typer.Option("--watch", help="Keep looking, and print each change.")] = False,
+    wait: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="Give the swarm this long to be ready.")] = 0,
     via: Via = None,
     key: Key = None,
     as_json: Json = False,
@@ -24,13 +25,16 @@ def status(
     """Show who is up, and whether a prediction would succeed. Exits with 3 if not, or if --via can't be reached."""
     from peerfuse.client.connecting import connect
 
-    shown = None
+    shown, wait_until = None, time.monotonic() + wait
     with connect(swarm, key) as running, contextlib.suppress(KeyboardInterrupt):
         while True:
             try:
                 view = running.status(via)
             except NoQuorum as error:
                 view = {"asked": None, "up": [], "missing": error.missing, "has_quorum": False, "can_predict": False}
+            if not _is_well(view) and time.monotonic() < wait_until:
+                time.sleep(WATCH_EVERY)
+                continue
             if (lasting := view | {"round_trips": None}) != shown:
                 (print_json if as_json else _print_status)(view)
                 shown = lasting
