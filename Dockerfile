@@ -1,8 +1,9 @@
 ARG BASE=python:3.12-slim
 
 FROM ${BASE} AS build
-# EXTRAS="" leaves out ONNX, which `ensemble` needs. To build offline, put wheels in .cache/wheels and set PIP_NO_INDEX=1.
-ARG EXTRAS="[onnx]"
+# EXTRAS="" leaves out what `ensemble`, `serve` and `--epsilon` need.
+# To build offline, put wheels in .cache/wheels and set PIP_NO_INDEX=1.
+ARG EXTRAS="[onnx,privacy,serve]"
 ARG PIP_NO_INDEX=0
 COPY . /src
 RUN python3 -m venv /opt/peerfuse \
@@ -13,9 +14,9 @@ RUN python3 -m venv /opt/peerfuse \
 FROM ${BASE}
 COPY --from=build /opt/peerfuse /opt/peerfuse
 RUN useradd --uid 10001 --no-create-home peerfuse && install -d -m 1777 /state
-ENV PATH=/opt/peerfuse/bin:$PATH PEERFUSE_HEALTH_FILE=/tmp/alive MPLCONFIGDIR=/tmp/matplotlib
+ENV PATH=/opt/peerfuse/bin:$PATH PEERFUSE_HEALTH_FILE=/tmp/alive PEERFUSE_READY_FILE=/tmp/ready MPLCONFIGDIR=/tmp/matplotlib
 USER 10001
 EXPOSE 7400
-# The agent's loop touches the file every 2 s.
-HEALTHCHECK --interval=5s --start-period=60s CMD test -n "$(find /tmp/alive -newermt -10seconds)"
+# Healthy means in a quorum: the agent touches the file every 2 s while it is.
+HEALTHCHECK --interval=5s --start-period=120s CMD test -n "$(find /tmp/ready -newermt -10seconds)"
 ENTRYPOINT ["peerfuse"]

@@ -1,7 +1,8 @@
 # Five agents on DIABETES, each seeing only its own model and secret key.
 #
-#   docker compose up -d
+#   docker compose up -d                              # returns when the agents are in a quorum
 #   docker compose run --rm ask
+#   docker compose exec gateway cat /gateway/token    # for http://localhost:8080
 x-image: &image
   image: ${PEERFUSE_IMAGE:-peerfuse:latest}
   pull_policy: never
@@ -11,6 +12,7 @@ x-agent: &agent
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
+  restart: unless-stopped
   depends_on:
     setup:
       condition: service_completed_successfully
@@ -29,13 +31,15 @@ services:
     entrypoint: [sh, -ec]
     command:
       - |
-        test -e /out/asker/rows.csv && exit
+        test -e /out/asker/rows.csv && test -e /out/gateway/token && exit
+        find /out -type f -delete
         peerfuse demo --sites 5 -o /tmp/demo
-        peerfuse deploy /tmp/demo/swarm.toml -o /out >/dev/null
+        peerfuse deploy /tmp/demo/swarm.toml -o /out --gateway >/dev/null
         cp /tmp/demo/rows.csv /out/asker
     volumes:
       - swarm:/out/shared
       - asker:/out/asker
+      - gateway:/out/gateway
       - site0:/out/sites/site0
       - site1:/out/sites/site1
       - site2:/out/sites/site2
@@ -67,6 +71,21 @@ services:
     command: [agent, /swarm/swarm.toml, --name, site4, --site, /site/site.toml]
     volumes: ["swarm:/swarm:ro", "site4:/site:ro"]
 
+  gateway:
+    <<: *agent
+    command: [serve, /swarm/swarm.toml, --key, /gateway/secret.key, --token-file, /gateway/token, --host, 0.0.0.0]
+    volumes: ["swarm:/swarm:ro", "gateway:/gateway:ro"]
+    networks: [default, front]
+    ports: ["127.0.0.1:${PEERFUSE_PORT:-8080}:8080"]
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8080/ready')"]
+    depends_on:
+      site0: {condition: service_healthy}
+      site1: {condition: service_healthy}
+      site2: {condition: service_healthy}
+      site3: {condition: service_healthy}
+      site4: {condition: service_healthy}
+
   ask:
     <<: *image
     profiles: [ask]
@@ -80,10 +99,12 @@ services:
 networks:
   default:
     internal: true
+  front: # a port can't be published from an internal network
 
 volumes:
   swarm:
   asker:
+  gateway:
   site0:
   site1:
   site2:

@@ -14,6 +14,9 @@ LogJson = Annotated[bool, typer.Option("--log-json", help="Log one JSON object a
 HealthFile = Annotated[
     Path | None, typer.Option(envvar="PEERFUSE_HEALTH_FILE", help="Touch this file every 2 s while the process works.")
 ]
+ReadyFile = Annotated[
+    Path | None, typer.Option(envvar="PEERFUSE_READY_FILE", help="The same, but for an agent only while in a quorum.")
+]
 
 
 def agent(
@@ -23,9 +26,7 @@ def agent(
     log_json: LogJson = False,
     allow_faults: Annotated[bool, typer.Option("--allow-faults", help="Let listed askers inject faults.")] = False,
     health_file: HealthFile = None,
-    ready_file: Annotated[
-        Path | None, typer.Option(envvar="PEERFUSE_READY_FILE", help="The same, but only while it is in a quorum.")
-    ] = None,
+    ready_file: ReadyFile = None,
 ) -> None:
     """Run one agent of a deployed swarm. SIGHUP makes it reread its files."""
     handle_signals_early()

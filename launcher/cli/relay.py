@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from peerfuse.launcher.cli.agent import HealthFile, LogJson, handle_signals_early
+from peerfuse.launcher.cli.agent import HealthFile, LogJson, ReadyFile, handle_signals_early
 from peerfuse.launcher.cli.common import SwarmPath
 
 
@@ -19,6 +19,7 @@ def relay(
     ] = None,
     log_json: LogJson = False,
     health_file: HealthFile = None,
+    ready_file: ReadyFile = None,
 ) -> None:
     """Carry the links of parties that can only dial out, without reading them. SIGHUP makes it reread its files."""
     handle_signals_early()
@@ -30,4 +31,4 @@ def relay(
     start_logging(name, logging.INFO, log_json)
     running = Relay(lambda: relay_setup(swarm, name, key, listen))
     print(f"ready: {name}", flush=True)
-    running.run(Supervisor(health_file))
+    running.run(Supervisor(health_file, ready_file))

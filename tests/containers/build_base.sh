@@ -18,6 +18,7 @@ version=$(docker run --rm --network none "$image" python3 -c 'import sys; print(
 needs=$(.venv/bin/python -c '
 import tomllib
 project = tomllib.load(open("pyproject.toml", "rb"))["project"]
-print(*project["dependencies"], *project["optional-dependencies"]["onnx"])')
+extras = [need for name in ("onnx", "privacy", "serve") for need in project["optional-dependencies"][name]]
+print(*[need.partition(";")[0] for need in project["dependencies"] + extras])')
 # shellcheck disable=SC2086
 .venv/bin/pip download --quiet --only-binary :all: --python-version "$version" --dest .cache/wheels setuptools $needs
