@@ -121,7 +121,9 @@ def serving(source, *flags, token=None, ca_certs=None, env=None):
                 yield gateway
             finally:
                 process.terminate()
-        assert process.returncode == 0 and "Traceback" not in gateway.log and "error" not in gateway.log.lower(), gateway.log
+        assert process.returncode == 0 and "Traceback" not in gateway.log and "error" not in gateway.log.lower(), (
+            gateway.log
+        )
 
 
 def write_certificate(folder):

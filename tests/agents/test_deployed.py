@@ -1,27 +1,22 @@
 """Agents as separate organisations run them: `peerfuse agent`, with keys and site files. All on loopback."""
 
-import json
 import random
 import signal
 import socket
-import subprocess
-import threading
 import time
 from dataclasses import replace
 from functools import partial
 
-import joblib
 import numpy as np
 import psutil
 import pytest
-import tomli_w
 import zmq
-from helpers import COMMAND, Gaussian, cli, free_port, product, some_rows, wait_for, with_test_modules
+from helpers import Gaussian, cli, free_port, wait_for
+from organisations import Organisations, X
 
 import peerfuse
 from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.config.roster import Peer
-from peerfuse.agents.config.settings import SwarmFile, read_settings
 from peerfuse.agents.protocol import messages
 from peerfuse.agents.protocol.link import End
 from peerfuse.agents.protocol.questions import STATUS
@@ -31,83 +26,20 @@ from peerfuse.client.waiting import wait
 from peerfuse.fusion.runtime.job import NoOptions
 from peerfuse.topology.membership import Record
 
-X = some_rows()
-
-
-class Organisations:
-    def __init__(self, folder):
-        self.folder, self.agents, self.models, self.running = folder, {}, {}, {}
-        self.asker = json.loads(cli("keygen", folder / "asker.key", "--json").stdout)["public_key"]
-
-    def enrol(self, name, listens=True):
-        (keys := KeyPair.generate()).write(self.folder / name / "secret.key")
-        self.agents[name] = {"public_key": keys.public} | ({"address": f"localhost:{free_port()}"} if listens else {})
-        self.set_model(name, Gaussian(len(self.agents)))
-        (self.folder / name / "site.toml").write_text('model = "model.joblib"\nsecret_key = "secret.key"')
-
-    def set_model(self, name, model):
-        self.models[name] = model
-        joblib.dump(model, self.folder / name / "model.joblib")
-
-    def publish(self, *names):
-        """Each organisation has its own copy of the swarm file."""
-        text = tomli_w.dumps(
-            {"quorum": 2, "peer_timeout": 4, "agents": self.agents, "askers": {"app": {"public_key": self.asker}}}
-        )
-        for name in (*names, "."):
-            (self.folder / name / "swarm.toml").write_text(text)
-            if name in self.running:
-                reloads = self.log(name).count("reloaded")
-                self.running[name].send_signal(signal.SIGHUP)
-                wait_for(lambda name=name, reloads=reloads: self.log(name).count("reloaded") > reloads)
-
-    def start(self, *names, flags=()):
-        for name in names:
-            command = [*COMMAND, "agent", "swarm.toml", "--name", name, "--site", "site.toml", "--log-json", *flags]
-            with (self.folder / name / "log").open("w") as log:
-                self.running[name] = subprocess.Popen(
-                    command, cwd=self.folder / name, env=with_test_modules(), stdout=subprocess.DEVNULL, stderr=log
-                )
-        wait_for(lambda: all("ready" in self.log(name) for name in names))
-
-    def log(self, name):
-        return (self.folder / name / "log").read_text()
-
-    def connect(self):
-        return peerfuse.connect(self.folder / "swarm.toml", key=self.folder / "asker.key")
-
-    def roster(self):
-        return read_settings(SwarmFile, self.folder / "swarm.toml").roster(self.folder)
-
-    def keys(self, name=None):
-        return KeyPair.read(self.folder / name / "secret.key" if name else self.folder / "asker.key")
-
-    def expect(self, *names, via=None):
-        with self.connect() as swarm:
-            wait_for(lambda: swarm.status(via)["up"] == sorted(names))
-            result = swarm.predict(X, "poe", via=via)
-        np.testing.assert_allclose(result.prediction, product([self.models[name] for name in names], X)[0], 1e-9)
-        return result
-
 
 @pytest.fixture(scope="module")
 def three(tmp_path_factory):
-    them = Organisations(tmp_path_factory.mktemp("organisations"))
-    them.enrol("north"), them.enrol("south"), them.enrol("field", listens=False)
-    them.publish("north", "south", "field")
-    try:
+    with Organisations(tmp_path_factory.mktemp("organisations")) as them:
+        them.enrol("north"), them.enrol("south"), them.enrol("field", listens=False)
+        them.publish("north", "south", "field")
         them.start("field", "south", "north")
         yield them
-    finally:
-        for process in them.running.values():
-            process.terminate()
-        assert [process.wait(30) for process in them.running.values()] == [0] * len(them.running)
 
 
 def test_a_site_with_no_port_votes_and_sees_who_asked(three):
     three.expect("north", "south", "field")
     assert not [c for c in psutil.Process(three.running["field"].pid).net_connections() if c.status == "LISTEN"]
-    asked = [line for line in map(json.loads, three.log("field").splitlines()) if "asker" in line]
+    asked = [line for line in three.log_lines("field") if "asker" in line]
     assert (asked[-1]["asker"], asked[-1]["job"], asked[-1]["rows"]) == ("app", "predict", 5)
     assert (three.folder / "asker.key").stat().st_mode & 0o777 == 0o600
     assert "exists" in cli("keygen", three.folder / "asker.key", code=2).stderr
@@ -176,30 +108,16 @@ def test_agent_messages_and_garbage_from_an_asker_change_nothing(three):
 
 def test_a_model_is_swapped_under_load_and_a_bad_one_is_not(three):
     three.expect("north", "south", "field")
-    old, stop, seen = product(three.models.values(), X)[0], threading.Event(), []
-
-    def keep_asking():
-        with three.connect() as swarm:
-            while not stop.is_set():
-                try:
-                    seen.append(swarm.predict(X, "poe").prediction)
-                except peerfuse.PeerfuseError as error:
-                    seen.append(error)
-
-    (asking := threading.Thread(target=keep_asking)).start()
-    try:
-        wait_for(lambda: seen)
+    old = three.fused(three.models)
+    with three.under_load() as seen:
         (three.folder / "south/model.joblib").write_text("half a file")
         three.running["south"].send_signal(signal.SIGHUP)
         wait_for(lambda: "reload failed" in three.log("south"))
         three.set_model("south", Gaussian(77))
         three.publish("south")
-        new = product(three.models.values(), X)[0]
-        wait_for(lambda: np.allclose(seen[-1], new))
-    finally:
-        stop.set()
-        asking.join()
-    assert all(np.allclose(answer, old) or np.allclose(answer, new) for answer in seen)
+        new = three.fused(three.models)
+        wait_for(lambda: np.allclose(seen[-1].prediction, new))
+    assert all(np.allclose(answer.prediction, old) or np.allclose(answer.prediction, new) for answer in seen)
 
 
 def test_a_site_joins_only_once_all_list_it_and_can_be_removed(three):
@@ -223,13 +141,9 @@ def test_chaos_on_agents_that_allow_it(tmp_path):
     them.publish(*"abc")
     (tmp_path / "rows.csv").write_text("x,z\n1,2\n3,4\n")
     (tmp_path / "faults.toml").write_text('seconds = 3\n[[step]]\nat = 0.5\ndo = "nan_model"\nagent = "leaf"')
-    try:
+    with them:
         them.start(*"abc", flags=["--allow-faults"])
         them.expect(*"abc")
         done = cli("chaos", "swarm.toml", "rows.csv", "--scenario", "faults.toml", "--key", "asker.key", cwd=tmp_path)
         assert "right answers from 2 sites" in done.stdout
         them.expect(*"abc")
-    finally:
-        for process in them.running.values():
-            process.kill()
-            process.wait()

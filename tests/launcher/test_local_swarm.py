@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import cloudpickle
 import joblib
@@ -225,7 +226,8 @@ def test_no_agent_outlives_a_script_that_has_no_main_guard(number, tmp_path):
 
 def test_members_that_do_not_all_arrive_are_named(monkeypatch):
     monkeypatch.setattr("peerfuse.launcher.local.swarm.JOIN_SECONDS", 0.2)
-    monkeypatch.setattr(LocalSwarm, "status", lambda self, via: {"up": ["s00"]})
+    alone = SimpleNamespace(tree=SimpleNamespace(members=["s00"]))
+    monkeypatch.setattr("peerfuse.launcher.local.swarm.glance", lambda *_: alone)
     with pytest.raises(OutOfTime, match="s01 started, but did not join"):
         LocalSwarm(gaussians(2))
 
