@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from peerfuse.experts.site import Site
     from peerfuse.launcher.local.swarm import LocalSwarm
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "LocalSwarm",
