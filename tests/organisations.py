@@ -22,7 +22,7 @@ class Organisations:
     def __init__(self, folder, **settings):
         self.folder, self.settings = folder, {"quorum": 2, "peer_timeout": 4} | settings
         self.agents, self.askers, self.relays, self.models, self.running = {}, {}, {}, {}, {}
-        self.wrappers = {}  # by name: a command to start it under
+        self.commands = {}  # by name: what to run in place of `peerfuse`
         self.add_asker("app", "asker.key")
 
     def __enter__(self):
@@ -74,7 +74,7 @@ class Organisations:
     def start(self, *names, flags=(), env=None):
         for name in names:
             own = ["relay", "--key", "secret.key"] if name in self.relays else ["agent", "--site", "site.toml"]
-            command = [*self.wrappers.get(name, ()), *COMMAND, *own, "swarm.toml", "--name", name, "--log-json", *flags]
+            command = [*self.commands.get(name, COMMAND), *own, "swarm.toml", "--name", name, "--log-json", *flags]
             with (self.folder / name / "log").open("w") as log:
                 self.running[name] = subprocess.Popen(
                     command,

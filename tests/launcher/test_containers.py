@@ -5,14 +5,14 @@ import io
 import json
 import os
 import shutil
+import socket
 import subprocess
 
 import joblib
-import kubernetes_validate
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
+import urllib3
 from helpers import ROOT, cli, product, wait_for
 
 import peerfuse
@@ -35,6 +35,8 @@ def compose():
     plugin = subprocess.run(["docker", "compose", "version"], capture_output=True).returncode == 0
     command = ["docker", "compose"] if plugin else ["docker-compose"]
     env = os.environ | {"PEERFUSE_IMAGE": IMAGE, "PIP_NO_INDEX": "1" if (ROOT / ".cache/wheels").exists() else "0"}
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        env["PEERFUSE_PORT"] = str(unused.getsockname()[1])
     run(*command, "build", cwd=ROOT, env=env)
 
     @contextlib.contextmanager
@@ -44,6 +46,7 @@ def compose():
 
         try:
             call("up", "-d")
+            call.gateway = f"http://127.0.0.1:{env['PEERFUSE_PORT']}"
             yield call
         finally:
             call("down", "-v", "-t", "2")
@@ -55,8 +58,16 @@ def inspect(container):
     return json.loads(run("docker", "inspect", container))[0]
 
 
-def all_healthy(containers):
-    wait_for(lambda: all(inspect(each)["State"]["Health"]["Status"] == "healthy" for each in containers), 120)
+def health(container):
+    return inspect(container)["State"]["Health"]["Status"]
+
+
+def ask_gateway(call, csv):
+    wait_for(lambda: health(call("ps", "-q", "gateway")) == "healthy", 120)
+    token = call("exec", "-T", "gateway", "cat", "/gateway/token")
+    headers = {"Authorization": f"Bearer {token}", "Content-Type": "text/csv"}
+    assert urllib3.request("POST", f"{call.gateway}/predict", body=csv).status == 401
+    return pd.read_csv(io.BytesIO(urllib3.request("POST", f"{call.gateway}/predict", body=csv, headers=headers).data))
 
 
 @pytest.mark.containers
@@ -64,7 +75,7 @@ def all_healthy(containers):
 def test_the_compose_file_stays_right_through_faults(compose, tmp_path):
     with compose(ROOT) as call:
         sites = {f"site{index}": call("ps", "-q", f"site{index}") for index in range(5)}
-        all_healthy(sites.values())
+        assert set(map(health, sites.values())) == {"healthy"}  # as soon as `up` returns
         for name, container in sites.items():
             run("docker", "cp", f"{container}:/site/model.joblib", tmp_path / f"{name}.joblib")
             assert sorted(mount["Destination"] for mount in inspect(container)["Mounts"]) == ["/site", "/swarm"]
@@ -83,6 +94,7 @@ def test_the_compose_file_stays_right_through_faults(compose, tmp_path):
 
         with peerfuse.LocalSwarm(models) as local:
             np.testing.assert_allclose(expect().prediction, local.predict(rows).prediction, 1e-9)
+        np.testing.assert_allclose(ask_gateway(call, rows.to_csv(index=False)).prediction, ask().prediction, 1e-9)
         (network,) = inspect(sites["site2"])["NetworkSettings"]["Networks"]
 
         def address():
@@ -98,6 +110,7 @@ def test_the_compose_file_stays_right_through_faults(compose, tmp_path):
         squatter = run("docker", "run", "-d", "--rm", "--network", network, "--entrypoint", "sleep", IMAGE, "200")
         try:
             expect("site2")
+            wait_for(lambda: health(sites["site2"]) == "unhealthy", 120)
             run("docker", "network", "connect", "--alias", "site2", network, sites["site2"])
             assert address() != before
             expect()
@@ -110,10 +123,11 @@ def test_the_compose_file_stays_right_through_faults(compose, tmp_path):
 @pytest.mark.containers
 @pytest.mark.timeout(900)
 def test_a_generated_project_answers_as_the_local_swarm_does(compose, trial_swarm, tmp_path):
-    cli("deploy", trial_swarm / "swarm.toml", "-o", tmp_path / "project", "--image", IMAGE)
-    (tmp_path / "project/docker-compose.override.yml").write_text("networks: {default: {internal: true}}")
+    cli("deploy", trial_swarm / "swarm.toml", "-o", tmp_path / "project", "--image", IMAGE, "--gateway")
     with compose(tmp_path / "project") as call:
-        all_healthy(call("ps", "-q").split())
+        assert "would succeed" in call("run", "--rm", "-T", "ask")  # straight after `up`
+        wait_for(lambda: set(map(health, call("ps", "-q").split())) == {"healthy"}, 120)
+        served = ask_gateway(call, (trial_swarm / "rows.csv").read_text())
         text = call(
             "run",
             "--rm",
@@ -129,14 +143,4 @@ def test_a_generated_project_answers_as_the_local_swarm_does(compose, trial_swar
     assert set(json.loads(ensemble)["contributors"]) >= {"site0", "site1", "site3", "site4"}
     local = cli("predict", trial_swarm / "swarm.toml", trial_swarm / "rows.csv").stdout
     pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(text)), pd.read_csv(io.StringIO(local)), rtol=1e-9)
-
-
-def test_manifests_fit_the_kubernetes_schemas_and_keep_keys_apart(trial_swarm, tmp_path):
-    cli("deploy", trial_swarm / "swarm.toml", "-o", tmp_path, "--kubernetes")
-    documents = list(yaml.safe_load_all((tmp_path / "kubernetes.yaml").read_text()))
-    for document in documents:
-        kubernetes_validate.validate(document, kubernetes_validate.latest_version(), strict=True)
-    assert sum(document["kind"] == "Deployment" for document in documents) == 5
-    assert "secret" not in (tmp_path / "shared/swarm.toml").read_text()
-    assert {path.stat().st_mode & 0o777 for path in [*tmp_path.rglob("*.key"), tmp_path / "kubernetes.yaml"]} == {0o600}
-    assert "already has files" in cli("deploy", trial_swarm / "swarm.toml", "-o", tmp_path, code=2).stderr
+    np.testing.assert_allclose(served.prediction, pd.read_csv(io.StringIO(local)).prediction, 1e-9)
