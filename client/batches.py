@@ -8,7 +8,6 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple
 
-from peerfuse.agents.protocol.calls import OVERRAN
 from peerfuse.agents.protocol.link import SMALL_BYTES
 from peerfuse.agents.protocol.messages import Answer
 from peerfuse.client.batch_sizes import LARGEST, Limits
@@ -18,6 +17,7 @@ from peerfuse.client.session import Asked, Session
 from peerfuse.client.stages import Progress
 from peerfuse.client.waiting import Waiting, blocking
 from peerfuse.errors import NoQuorum
+from peerfuse.experts.vote import OVERRAN
 from peerfuse.fusion.runtime.job import Job, Options, Outcome
 from peerfuse.tables.rows import Rows
 

@@ -6,6 +6,11 @@ import numpy as np
 
 from peerfuse._types import Array
 
+OVERRAN = "the model ran past model_timeout"
+STILL_BUSY = "the model is still busy with a call that ran past model_timeout"
+LATE = "its vote was not ready in time; see `within`"
+TIMED_OUT = (OVERRAN, STILL_BUSY, LATE)  # the reasons that say nothing against the model or its settings
+
 
 class ModelFailure(Exception):
     """The model gives no vote on this batch. The message is the reason that the asker sees."""

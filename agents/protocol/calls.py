@@ -8,12 +8,9 @@ from typing import Any, NamedTuple
 
 from peerfuse.agents.protocol.effects import Call, Outbox, Returned
 from peerfuse.agents.protocol.messages import AttemptId
-from peerfuse.experts.expert import ModelFailure
+from peerfuse.experts.vote import LATE, OVERRAN, STILL_BUSY, TIMED_OUT, ModelFailure
 from peerfuse.fusion.runtime.steps import Compute, Query
 
-OVERRAN = "the model ran past model_timeout"
-STILL_BUSY = "the model is still busy with a call that ran past model_timeout"
-LATE = "its vote was not ready in time; see `within`"
 OVERRUNS_WAITED_OUT = 2  # time-outs more. A bulk job waits so long for a model that one of its batches overloaded
 MAX_COMPUTING = 4  # for bulk jobs; small ones never wait
 QUICK_SECONDS = 0.01
@@ -21,7 +18,7 @@ QUICK_SECONDS = 0.01
 
 def fit_for_a_log(failure: ModelFailure) -> str:
     """A model's own message may quote a cell."""
-    if str(failure).startswith((OVERRAN, STILL_BUSY, LATE)):
+    if str(failure).startswith(TIMED_OUT):
         return str(failure)
     cause = f" with {type(failure.__context__).__name__}" if failure.__context__ else ""
     return f"the model failed{cause}; its asker is told why"

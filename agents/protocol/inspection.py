@@ -12,12 +12,12 @@ from typing import NoReturn
 
 from peerfuse._types import Frozen
 from peerfuse.agents.config.summary import Summary, differences, summarise
-from peerfuse.agents.protocol.calls import LATE
 from peerfuse.agents.protocol.grants import UNLISTED, Grants
 from peerfuse.agents.protocol.mesh import Mesh
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.permissions import PRIVATE
 from peerfuse.experts.site import LoadedSite
+from peerfuse.experts.vote import LATE
 from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.private.ledger import Left, budget_left
 from peerfuse.fusion.runtime.job import EITHER_WAY, Job

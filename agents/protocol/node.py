@@ -23,7 +23,7 @@ from peerfuse.agents.protocol.asker_links import NO_ASKER, AskerLinks, is_asker,
 from peerfuse.agents.protocol.attempt import Attempt
 from peerfuse.agents.protocol.audit import Audit, Observer, Outcome
 from peerfuse.agents.protocol.awareness import Awareness
-from peerfuse.agents.protocol.calls import LATE, Booking, CallEnd, Calls, fit_for_a_log
+from peerfuse.agents.protocol.calls import Booking, CallEnd, Calls, fit_for_a_log
 from peerfuse.agents.protocol.effects import Effects, Outbox, Returned
 from peerfuse.agents.protocol.fault_player import FaultPlayer
 from peerfuse.agents.protocol.grants import Grants
@@ -55,6 +55,7 @@ from peerfuse.agents.protocol.questions import FAULT, STATUS, Obeyed
 from peerfuse.agents.protocol.requests import Request
 from peerfuse.errors import InputError, PeerfuseError
 from peerfuse.experts.expert import ModelFailure
+from peerfuse.experts.vote import LATE
 from peerfuse.fusion.jobs import find_job
 from peerfuse.fusion.runtime.packing import WireError, parcel
 from peerfuse.fusion.survey.survey import SURVEY

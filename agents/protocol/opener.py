@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from peerfuse.agents.protocol.asker_links import NO_ASKER, asker_peer, key_of, name_of
 from peerfuse.agents.protocol.attempt import Attempt
-from peerfuse.agents.protocol.calls import LATE
 from peerfuse.agents.protocol.grants import KEY_START
 from peerfuse.agents.protocol.inspection import INSPECT
 from peerfuse.agents.protocol.mesh import Mesh
 from peerfuse.agents.protocol.messages import Abort, Answer, Ask, AttemptId, Cost, Problem, Report, Start
 from peerfuse.agents.protocol.plan import Planned, Planner
 from peerfuse.agents.protocol.requests import Request, in_groups
+from peerfuse.experts.vote import LATE
 from peerfuse.fusion.jobs import find_job
 from peerfuse.fusion.predict import sharing
 from peerfuse.fusion.predict.options import Fusion

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
-from peerfuse.agents.protocol.calls import LATE
 from peerfuse.agents.protocol.mesh import Mesh
 from peerfuse.agents.protocol.messages import Abort
 from peerfuse.agents.protocol.questions import View
+from peerfuse.experts.vote import LATE
 from peerfuse.fusion.runtime.packing import WireError, pack, unpack
 from peerfuse.topology.delays import has_delays, round_trips
 from peerfuse.topology.tree import Tree, spanning_tree

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from peerfuse._types import Frozen
 from peerfuse.errors import InputError
 from peerfuse.experts.adapters.pytorch import TorchModel
-from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.trainable import State, trainable
+from peerfuse.experts.vote import TIMED_OUT, ModelFailure
 from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.steps import Method, gather_or_absent, query
@@ -46,6 +46,8 @@ def form_team(me: Seat, facts: Facts, recipe: Recipe, scaling: Scaling | None, s
 
     offers, missing = yield from gather_or_absent(Offer, offer())
     if not offers:
+        if any(why.startswith(TIMED_OUT) for why in missing.values()):
+            me.require_quorum(missing)
         name, why = min(missing.items())
         raise InputError(f"no site can train; site {name}: {why}")
 

@@ -25,6 +25,9 @@ from peerfuse.fusion.predict.options import Fusion, PredictOptions
 from peerfuse.fusion.predict.predict import PREDICT
 from peerfuse.fusion.runtime import sums
 from peerfuse.fusion.runtime.packing import open_parcel
+from peerfuse.fusion.train.recipe import Recipe
+from peerfuse.fusion.train.stages import StartOptions
+from peerfuse.fusion.train.train import TRAIN_START
 from peerfuse.tables.rows import Rows
 from peerfuse.topology import summation
 
@@ -79,6 +82,14 @@ def test_random_faults_give_no_wrong_answer_and_no_hang(first):
         trial.run()
         answers += trial.answers.total()
     assert answers > 50
+
+
+def test_training_in_which_every_model_times_out_is_refused_for_want_of_a_quorum():
+    sim = line_swarm(1, 0, "rows to train on", model_timeout=1.0)
+    sim.start("a000")
+    sim.run(1.5)
+    sim.model_seconds["a000"] = 5
+    assert sim.ask(TRAIN_START, StartOptions(recipe=Recipe(scheme="ring"))).problem.kind == "quorum"
 
 
 def test_a_seed_replays_exactly():
