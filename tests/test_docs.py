@@ -1,14 +1,16 @@
 """The examples in the docs are run, in order, in an empty folder for each page."""
 
+import contextlib
 import os
 import re
+import signal
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, free_port
 
 import peerfuse
 from peerfuse.agents.config.settings import AgentSettings, SwarmFile
@@ -25,13 +27,19 @@ EXAMPLE = re.compile(r"<!-- (run|file: (\S+)) -->\n```(\w+)\n(.*?)```", re.DOTAL
 )
 def test_examples(page, tmp_path):
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    port = str(free_port())
     for _, file, language, text in EXAMPLE.findall(page.read_text()):
         if file:
             (tmp_path / file).write_text(text)
         else:
+            text = text.replace("7443", port)
             command = [sys.executable, "-c", text] if language == "python" else ["sh", "-ec", text]
-            done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-            assert done.returncode == 0, text + done.stderr
+            with subprocess.Popen(command, cwd=tmp_path, env=env, start_new_session=True) as example:
+                try:
+                    assert example.wait() == 0, text
+                finally:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.killpg(example.pid, signal.SIGKILL)  # what it has left in the background
 
 
 def test_links_lead_somewhere_and_everything_public_is_documented():
