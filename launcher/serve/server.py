@@ -1,6 +1,7 @@
 """Listening, and running the gateway until a signal ends it."""
 
 import asyncio
+import gc
 import ipaddress
 import socket
 import ssl
@@ -73,6 +74,7 @@ def run(gateway: Gateway, listener: Listener) -> None:
         ssl_certfile=listener.cert,
         ssl_keyfile=listener.key,
     )
+    gc.freeze()  # or each full collection would walk all that the libraries hold, while requests wait
     _Server(config, gateway, listener.url).run([listener.socket])
 
 

@@ -12,6 +12,7 @@ from peerfuse.client.swarm import Swarm
 from peerfuse.client.waiting import awaited
 from peerfuse.errors import PeerfuseError, one_line
 from peerfuse.fusion.tasks import classes_of
+from peerfuse.launcher.serve.gathering import Gathering
 from peerfuse.launcher.serve.service import Answer, Options, Outlook, Signature
 from peerfuse.tables.names import column_key
 from peerfuse.tables.reading import Table
@@ -21,6 +22,7 @@ from peerfuse.tables.rows import Rows
 class SwarmService:
     def __init__(self, swarm: Swarm, path: Path, calibration: Path | None) -> None:
         self._swarm, self._path, self._calibration = swarm, path, calibration
+        self._gathering = Gathering(self._ask)
         self._surveyed: object = None  # who was there, and with which models, when the next two were found
         self._signature: Signature | None = None
         self._warnings: tuple[str, ...] = ()
@@ -30,6 +32,9 @@ class SwarmService:
         return self._swarm.session.roster.name
 
     async def predict(self, rows: Rows | Table, options: Options) -> Answer:
+        return await self._gathering.predict(rows, options)
+
+    async def _ask(self, rows: Rows | Table, options: Options) -> Answer:
         result = await awaited(
             self._swarm.predicting(
                 rows,

@@ -34,7 +34,7 @@ for binary in (True, False):
         inputs[-1].set_data_from_numpy(array, binary)
     names = [each["name"] for each in metadata["outputs"]]
     outputs = None if binary else [triton.InferRequestedOutput(name, binary_data=False) for name in names]
-    result = client.infer("clinics", inputs, outputs=outputs, headers=headers)
+    result = client.infer("clinics", inputs, outputs=outputs, headers=dict(headers))  # it adds to them
     tables.append({name: result.as_numpy(name).tolist() for name in names})
 print(json.dumps(tables, default=bytes.decode))
 """
