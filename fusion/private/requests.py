@@ -20,7 +20,7 @@ LEAST_EPSILON, MOST_EPSILON = 0.001, 1000.0
 MOST_FEATURES, MOST_CLASSES = 3000, 100
 LARGEST = 1e100  # number in a request
 DEPTH = 4
-LEAVES = 2**DEPTH
+LEAVES: int = 2**DEPTH
 
 Number = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
 
