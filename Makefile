@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := agents client experiments experts fusion launcher tables topology
 
+# The tests start hundreds of processes, and each would compile the package afresh.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test check bench links clean
 
 demo: .venv/installed
@@ -22,8 +25,8 @@ bench: .venv/installed-dev .venv-flower/installed .venv-serving/installed
 	$(BIN)/python benchmarks/faults.py
 	$(BIN)/python benchmarks/load.py
 	$(BIN)/python benchmarks/gateway.py
-	$(BIN)/python benchmarks/forest.py
-	$(BIN)/python benchmarks/privacy.py
+	$(BIN)/python benchmarks/forest.py $(DATA:%=--data-dir %)
+	$(BIN)/python benchmarks/privacy.py $(DATA:%=--data-dir %)
 
 # Flower and MLServer pin other versions of our dependencies, so each gets an environment of its own.
 .venv-serving/installed: .venv/installed-dev

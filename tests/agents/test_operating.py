@@ -139,6 +139,7 @@ def test_metrics_count_jobs_and_bytes(three):
 
 
 @needs_prometheus
+@pytest.mark.slow
 def test_prometheus_scrapes_the_agents_and_takes_the_rules(three, tmp_path):
     rules, address = ROOT / "operations/alerts.yml", f"127.0.0.1:{free_port()}"
     subprocess.run(["promtool", "test", "rules", ROOT / "tests/agents/alerts_test.yml"], check=True)
@@ -165,6 +166,7 @@ def test_prometheus_scrapes_the_agents_and_takes_the_rules(three, tmp_path):
             prometheus.terminate()
 
 
+@pytest.mark.slow
 def test_all_keys_are_rotated_under_load_with_no_lost_vote(tmp_path):
     with Organisations(tmp_path) as them:
         them.add_relay("hub")
@@ -196,6 +198,7 @@ def test_all_keys_are_rotated_under_load_with_no_lost_vote(tmp_path):
         them.expect(*SITES)
 
 
+@pytest.mark.slow
 def test_readiness_follows_the_quorum_and_liveness_does_not(tmp_path):
     address, notes = f"127.0.0.1:{free_port()}", socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
     notes.bind(str(tmp_path / "notify"))

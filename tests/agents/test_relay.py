@@ -114,6 +114,7 @@ def test_a_relay_serves_only_listed_keys_and_dials_nobody(closed):
     assert {each.laddr.port for each in psutil.Process(closed.running["hub"].pid).net_connections("tcp")} == {port}
 
 
+@pytest.mark.slow
 def test_losing_either_relay_costs_no_job(closed):
     closed.expect(*SITES)
     with closed.under_load() as seen:
@@ -141,6 +142,7 @@ def test_a_frozen_relay_costs_no_job(closed):
     closed.assert_all_voted(seen)
 
 
+@pytest.mark.slow
 def test_a_direct_link_is_preferred(tmp_path, proxy):
     with Organisations(tmp_path) as them:
         them.add_relay("hub")

@@ -60,6 +60,7 @@ def network():
     return MLPClassifier((32,), learning_rate_init=0.01)
 
 
+@pytest.mark.slow
 def test_the_ensemble_is_the_weighted_mean_of_the_originals_and_beats_the_mean_site(tmp_path):
     sites = fitted_sites(4)
     with LocalSwarm(sites) as swarm:
@@ -244,6 +245,7 @@ def test_the_ring_skips_a_dead_site_and_resumes_from_its_checkpoint(learners, tm
         learners.predict(X[:2])
 
 
+@pytest.mark.slow
 def test_least_squares_weights_shut_out_wrong_labels_and_misfits_lose_their_vote():
     sites = {f"s{index}": Site(network(), **share(index, 5, wrong=index > 2)) for index in range(5)}
     sites["wide"] = Site(MLPClassifier((7,)), **share(0, 5))

@@ -34,6 +34,7 @@ def up(trial_swarm, tmp_path_factory):
     wait_for(lambda: not any(map(alive, pids)))
 
 
+@pytest.mark.slow
 def test_the_demo_converges_and_beats_the_mean_site():
     demo = json.loads(cli("demo", "--json").stdout)
     assert len(set(demo["pids"].values())) == 10
@@ -176,6 +177,7 @@ def test_chaos_finds_every_answer_right(scenario, trial_swarm, tmp_path):
     assert summary["wrong"] == summary["hangs"] == summary["leftover_processes"] == 0
 
 
+@pytest.mark.slow
 def test_chaos_fails_when_answers_are_wrong(tmp_path):
     (tmp_path / "fickle.py").write_text(
         "import os\nclass Model:\n    def predict(self, rows, return_std=False): "

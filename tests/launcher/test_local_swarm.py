@@ -152,6 +152,7 @@ def test_a_row_without_enough_voters_keeps_its_place_and_says_why(swarm):
     assert swarm.predict(rows[2:3]).voters.tolist() == [0]
 
 
+@pytest.mark.slow
 def test_stuck_crashing_unwilling_and_rationed_models():
     class Stuck(Gaussian):
         def predict(self, rows, return_std=False):
