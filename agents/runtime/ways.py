@@ -11,6 +11,7 @@ from peerfuse.agents.runtime.addresses import endpoint, is_number, resolve
 from peerfuse.agents.runtime.channels import Party
 from peerfuse.agents.runtime.pipes import Pipe
 from peerfuse.agents.runtime.poller import Action, Poller
+from peerfuse.agents.runtime.proxies import ProxyFailure, connect_through
 
 
 class Passage(NamedTuple):
@@ -56,24 +57,13 @@ def _straight(poller: Poller, host: str, port: int, traveller: Traveller) -> Non
 
 
 def _through_proxy(poller: Poller, url: str, host: str, port: int, seconds: float, traveller: Traveller) -> None:
-    """The proxy looks the name up. No message has its URL, which may hold a password."""
-
     def connect() -> None:
-        from python_socks import ProxyError, ProxyTimeoutError
-        from python_socks.sync import Proxy
-
         try:
-            far = Proxy.from_url(url, rdns=True).connect(host, port, timeout=seconds)
-        except ProxyError as error:
-            cause = f"the proxy gave no connection to it: {str(error)[:100]}"
-        except ProxyTimeoutError:
-            cause = f"no answer from the proxy, or through it, for {seconds:g} s"
-        except (OSError, ValueError):
-            cause = "the proxy can't be reached"
+            far = connect_through(url, host, port, seconds)
+        except ProxyFailure as failure:
+            poller.post(partial(traveller.failed, str(failure)))
         else:
             poller.post(lambda: traveller.arrived([_spliced(poller, far)]))
-            return
-        poller.post(partial(traveller.failed, cause))
 
     threading.Thread(target=connect, daemon=True).start()
 

@@ -8,8 +8,10 @@ import signal
 import socket
 import socketserver
 import threading
+import time
 import tracemalloc
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -21,6 +23,7 @@ from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.protocol.asker_links import asker_peer
 from peerfuse.agents.relay.frames import HEADER, Kind, RelayFrame, decode
 from peerfuse.agents.relay.switchboard import MAX_OPENED, Switchboard
+from peerfuse.agents.runtime.proxies import connect_through
 
 SITES = ("east", "north", "west")
 PASSWORD = "s3cret-word"
@@ -155,6 +158,27 @@ def test_a_direct_link_is_preferred(tmp_path, proxy):
             swarm.predict(rows := X.repeat(40_000, axis=0), via="east")
     direct, relayed = (len(proxy.carried[port_of(entry)]) for entry in (them.agents["east"], them.relays["hub"]))
     assert direct > rows.nbytes / 2 > 10 * relayed
+
+
+@pytest.mark.parametrize("host, named", [("east.test", b"east.test"), ("::1", b"[::1]")])
+@pytest.mark.parametrize(
+    "packets", [[b"HTTP/1.1 200 OK\r\n\r\nhello"], [b"HTTP/1.0 200 OK\r\n", b"Via: p\r\n\r\nhello"]]
+)
+def test_a_tunnel_begins_just_after_the_proxy_s_head_however_that_is_cut(packets, host, named):
+    def answer():
+        with listener.accept()[0] as near, near.makefile("rb") as stream:
+            head = b"".join(iter(stream.readline, b"\r\n"))
+            for packet in packets:
+                near.sendall(packet)
+                time.sleep(0.05)
+        return head
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        asked = pool.submit(answer)
+        with connect_through(f"http://me:p%40ss@127.0.0.1:{listener.getsockname()[1]}", host, 7400, 30) as far:
+            assert far.recv(100) == b"hello"
+    assert asked.result().startswith(b"CONNECT " + named + b":7400 ")
+    assert base64.b64encode(b"me:p@ss") in asked.result()
 
 
 class Line:
