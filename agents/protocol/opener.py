@@ -290,8 +290,10 @@ class Opener:
         self._answer(request, Answer(request.ask.job, outcome, report))
 
     def _refuse(self, request: Request, problem: Problem) -> None:
+        if request.asker == NOBODY:  # sites that only lend rows may never need a survey
+            return
         # A site's reason, or what is wrong with the input, may quote a cell.
         why = problem.message if problem.kind in ("quorum", "time") else "its asker is told why"
-        log.warning("%s for %s failed: %s", request.ask.kind, name_of(request.asker) or "itself", why)
+        log.warning("%s for %s failed: %s", request.ask.kind, name_of(request.asker), why)
         in_reach = tuple(sorted(self._mesh.members))
         self._answer(request, Answer(request.ask.job, problem=problem, in_reach=in_reach))
