@@ -66,7 +66,7 @@ class BatchSizes:
         aim = max([AIM_SECONDS, *(AIM_OVER_FIXED * (model.fixed or 0) for model in models)])
         by_models = min([model.rows_in(aim, self._longest_call) for model in models], default=FIRST)
         link_bytes = max(LEAST_LINK_BYTES, WINDOWS_TO_A_BATCH * limits.window) * aim / AIM_SECONDS
-        by_bytes = min(link_bytes, MAX_BYTES) / limits.row_bytes
+        by_bytes = min(link_bytes, MAX_BYTES) / max(limits.row_bytes, 1)  # no column goes if no site would vote
         return max(1, int(min(by_models, by_bytes, self._ceiling, limits.most_rows, LARGEST)))
 
     def at_once(self) -> int:
