@@ -91,12 +91,13 @@ class Distilling(HasSession):
         if solver == "colbi" and surrogate == "auto":
             surrogate = "kernel"
         request = Request(surrogate, cast(Family, family), site_effects, progress, on_estimate)
+        if epsilon is not None:
+            _check_private(request, solver, use_labels, rule)
         _check_together(request, solver, use_labels, probes is not None)
 
         settings = {"solver": solver, "use_labels": use_labels, "iterations": iterations, "seed": seed}
         options = check_settings(DistillOptions, {**settings, "rule": rule or session.roster.rule}, "distill")
         if epsilon is not None:
-            _check_private(request, solver, use_labels, rule)
             route = Route(via, schedule=cast(Schedule, schedule), masked=True)
             return _privately(session, probes, route, request, epsilon, DELTA if delta is None else delta, options.seed)
         if delta is not None:

@@ -307,7 +307,7 @@ def test_a_site_killed_at_any_moment_has_entered_all_that_it_sent(monkeypatch, t
         def check(self, messages, send=node.Node._send, sim=sim, attempts=attempts):
             attempts[self.name] |= {m.attempt for _, m in messages if isinstance(m, Term) and m.values is not None}
             assert shares_entered(sim.sites[self.name]) >= len(attempts[self.name])
-            send(self, messages)
+            return send(self, messages)
 
         with monkeypatch.context() as patch:
             patch.setattr(node.Node, "_send", check)
