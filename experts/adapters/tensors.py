@@ -75,6 +75,8 @@ class Tensor(BaseModel):
                 array = np.array(data, object if type(None) in found and dtype.kind != "f" else dtype)
         except (OverflowError, FloatingPointError):
             raise self._misfit() from None
+        if dtype.kind in "iu" and array.tolist() != data:  # NumPy 1 wraps round
+            raise self._misfit()
         return array.reshape(self.shape)
 
     def _misfit(self) -> InputError:
