@@ -87,7 +87,7 @@ Lowered = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, 
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, protected_namespaces=())  # for model_timeout
+    model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class AskerLimits(Settings):
