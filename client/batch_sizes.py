@@ -15,9 +15,10 @@ AIM_SECONDS = 0.2  # for the part of a call that depends on its rows
 AIM_OVER_FIXED = 3
 SHRINK_AFTER_OVERRUN = 8
 HOPELESS = 8  # a model that overruns on so few rows is not overloaded, but stuck
-MOST_AT_ONCE = 4
+MOST_AT_ONCE = 8
 MAX_BYTES = 8 << 20
-LEAST_LINK_BYTES, WINDOWS_TO_A_BATCH = 256 << 10, 1.5
+# A batch and its answer each cross a link in one burst, and acknowledgements and small jobs wait behind that.
+LEAST_LINK_BYTES, WINDOWS_TO_A_BATCH = 96 << 10, 0.6
 
 
 class Limits(NamedTuple):

@@ -44,5 +44,5 @@ def test_after_an_overrun_the_pieces_are_small_enough_and_a_stuck_model_is_not_a
 def test_bytes_and_limits_bound_a_batch():
     quick = {"a": (0, 1e-7)}
     assert sizes_tried(quick, Limits(600e3, 10**6, 32e6))[-1] == 13
-    assert sizes_tried(quick, Limits(80, 10**6, 100e3))[-1] == 3276
+    assert sizes_tried(quick, Limits(80, 10**6, 100e3))[-1] == (96 << 10) // 80
     assert set(sizes_tried(quick, Limits(80, 30, 32e6))) == {30}
