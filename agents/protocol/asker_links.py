@@ -31,38 +31,38 @@ def name_of(peer: str) -> str:
 class AskerLinks:
     def __init__(self, end: End, outbox: Outbox) -> None:
         self._end, self._outbox = end, outbox
-        self._links: dict[str, Link] = {}
+        self.links: dict[str, Link] = {}
 
     @property
     def due(self) -> float:
-        return min([link.due for link in self._links.values()], default=math.inf)
+        return min([link.due for link in self.links.values()], default=math.inf)
 
     def receive(self, peer: str, frame: Body, roster: Roster, now: float) -> list[bytes]:
-        if peer not in self._links:
-            if not is_hello(frame) or len(self._links) >= MAX_ASKER_LINKS:
+        if peer not in self.links:
+            if not is_hello(frame) or len(self.links) >= MAX_ASKER_LINKS:
                 self._outbox.hang_up(peer)
                 return []
             emit = partial(self._outbox.send, peer)
-            self._links[peer] = Link(self._end, roster.name, roster.peer_timeout, emit, now)
-            self._links[peer].to_asker = True
-        return self._links[peer].receive(frame, now)
+            self.links[peer] = Link(self._end, roster.name, roster.peer_timeout, emit, now)
+            self.links[peer].to_asker = True
+        return self.links[peer].receive(frame, now)
 
     def send(self, peer: str, message: bytes, job: int, now: float) -> None:
-        link = self._links.get(peer)
+        link = self.links.get(peer)
         if link and link.up:
             link.send(message, now, job)
 
     def discard(self, peer: str, job: int, now: float) -> None:
-        self._links[peer].discard(job, now)
+        self.links[peer].discard(job, now)
 
     def close(self, peer: str) -> None:
-        self._links.pop(peer, None)
+        self.links.pop(peer, None)
         self._outbox.hang_up(peer)
 
     def tick(self, now: float) -> list[str]:
         """The askers that have fallen silent, for the caller to close."""
         silent = []
-        for peer, link in self._links.items():
+        for peer, link in self.links.items():
             if link.silent(now):
                 silent.append(peer)
             else:

@@ -30,5 +30,8 @@ class Awareness:
             return
         self.listening_until = now + LISTENING * timeout
         if late < timeout:  # a longer stall was a freeze, and says nothing about the next moments
-            self.patience = max(self.patience, min(PATIENCE_PER_LATENESS * late, MOST_PATIENCE * timeout))
-            self._calm_at = now + CALM_AFTER * timeout
+            self.need_patience(now, timeout, PATIENCE_PER_LATENESS * late)
+
+    def need_patience(self, now: float, timeout: float, seconds: float = math.inf) -> None:
+        self.patience = max(self.patience, min(seconds, MOST_PATIENCE * timeout))
+        self._calm_at = now + CALM_AFTER * timeout

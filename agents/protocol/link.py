@@ -108,7 +108,16 @@ class Link:
             self._probe_at = now + PROBE_AFTER_LOSS
             self._frame(PROBE, self._sent)
         if now >= self._beat_at:
-            self._beat(now)
+            self.beat(now)
+
+    def beat(self, now: float) -> None:
+        every = self.timeout / BEATS_PER_TIMEOUT
+        on_grid = (now // every + 1) * every + 1e-6  # so that an idle agent wakes once for all its links
+        if not self.up:
+            self._beat_at = now + HELLO_EVERY
+        else:
+            self._beat_at = on_grid if self.heartbeats.is_measured else min(on_grid, now + HELLO_EVERY)
+        self._frame(BEAT, self._sent, self.heartbeats.body(now, self._end.awareness.patience))
 
     def send(self, message: bytes, now: float, topic: Hashable = None) -> None:
         if len(message) <= SMALL_BYTES and topic not in self._backlog:
@@ -145,7 +154,7 @@ class Link:
         self.heard_at = now
         if not self.up:
             self.up, self._theirs, self.mismatch = True, source, ""
-            self._beat(now)
+            self.beat(now)
         if kind == ACK:
             self.window.hear(frame[HEADER.size :], self.heartbeats.round_trip)
         self._take_acknowledgement(acknowledged, now)
@@ -175,15 +184,6 @@ class Link:
         if kind != MISMATCH:
             self._frame(MISMATCH, 0)
         return False
-
-    def _beat(self, now: float) -> None:
-        every = self.timeout / BEATS_PER_TIMEOUT
-        on_grid = (now // every + 1) * every + 1e-6  # so that an idle agent wakes once for all its links
-        if not self.up:
-            self._beat_at = now + HELLO_EVERY
-        else:
-            self._beat_at = on_grid if self.heartbeats.is_measured else min(on_grid, now + HELLO_EVERY)
-        self._frame(BEAT, self._sent, self.heartbeats.body(now, self._end.awareness.patience))
 
     def _fill_window(self, now: float) -> None:
         while self._backlog and self.window.is_open:

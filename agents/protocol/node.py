@@ -76,10 +76,11 @@ class Node:
         now: float,
         allow_faults: bool = False,
         observer: Observer | None = None,
+        is_imported: Callable[[str], bool] = lambda module: True,
     ) -> None:
         """`epoch` should be above any that an earlier run of this agent reached; the wall clock gives one."""
         self.name, self.roster, self._now = setup.site.name, setup.roster, now
-        self._allow_faults, self._observer = allow_faults, observer
+        self._allow_faults, self._observer, self._is_imported = allow_faults, observer, is_imported
         self._grants = Grants(self.roster, setup.askers)
         self._reloads = 0
         self._complained_at = -math.inf
@@ -306,6 +307,8 @@ class Node:
         at_step(0)
         now, ask = self._now, start.ask
         part, not_before = self._admission.take_part(start, plan, self.player.site, now)
+        if (job := find_job(ask.kind)) and job.slow_import and not self._is_imported(job.slow_import):
+            self._warn_of_a_stall(now)
         vote_by = now + (TRIAL_SECONDS if ask.kind == INSPECT.name else ask.within or math.inf)
         wait_until = now + ask.seconds / 2 if part.rows else now  # only batches are ever asked again in pieces
         booking = Booking(self._reloads, ask.small, not_before, vote_by, wait_until)
@@ -316,6 +319,11 @@ class Node:
             attempt.audit = audit, now
             self._observer.audit(audit)
         return attempt
+
+    def _warn_of_a_stall(self, now: float) -> None:
+        self._awareness.need_patience(now, self.roster.peer_timeout)
+        for link in (*self.mesh.links.values(), *self._askers.links.values()):
+            link.beat(now)
 
     def _close(self, attempt: Attempt, problem: Problem = OVER) -> None:
         del self.attempts[attempt.id]

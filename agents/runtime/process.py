@@ -7,6 +7,7 @@ import os
 import platform
 import random
 import signal
+import sys
 import threading
 import time
 from collections import deque
@@ -48,7 +49,7 @@ class Agent:
         draws = random.Random(os.urandom(32))
         self._recorder = Recorder()
         observer = self._recorder if setup.metrics or log.isEnabledFor(logging.INFO) else None
-        self._node = Node(setup, draws, time.time_ns(), time.monotonic(), allow_faults, observer)
+        self._node = Node(setup, draws, time.time_ns(), time.monotonic(), allow_faults, observer, sys.modules.__contains__)
         self._node.player.inject(faults)
         self._calls: deque[Call] = deque()
         try:

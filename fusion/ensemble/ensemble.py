@@ -144,5 +144,6 @@ ENSEMBLE = Job(
     permission="ensemble",
     masks=Masks("refused", "an ensemble of the sites' models"),
     method=ensemble,
+    slow_import="onnx",
 )
 VISIT = replace(ENSEMBLE, name="visit", method=visit, needs_quorum=False)

@@ -77,4 +77,5 @@ SCORE = Job(
     masks=Masks("refused", "a score for each site"),
     method=score_at_sites,
     needs_quorum=False,
+    slow_import="onnx",
 )

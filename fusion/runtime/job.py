@@ -75,6 +75,7 @@ class Job(Question[Options, Outcome]):
     masks: Masks | Callable[[Options], Masks]
     method: Callable[[Seat, Facts, Options], Method[Outcome | None]]
     needs_quorum: bool = True
+    slow_import: str | None = None  # a library that it may load, which holds the GIL for seconds meanwhile
 
     def masks_for(self, options: Options) -> Masks:
         return self.masks if isinstance(self.masks, Masks) else self.masks(options)

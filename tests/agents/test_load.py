@@ -13,6 +13,7 @@ from peerfuse.agents.simulation.asking_errands import predicting
 from peerfuse.agents.simulation.sites import Line, line_swarm
 from peerfuse.agents.simulation.trial import check_answer
 from peerfuse.experts.site import load_site
+from peerfuse.fusion import jobs as job_table
 from peerfuse.fusion.predict.options import Fusion
 from peerfuse.fusion.runtime.packing import open_parcel
 
@@ -227,3 +228,19 @@ def test_agents_that_are_all_short_of_processor_give_nobody_up():
     sim.run(12)  # and they are as quick as ever once it has passed
     sim.freeze("a004")
     assert timed(sim, [-1])[0] < 3
+
+
+@pytest.mark.parametrize("stalled", ["a000", "a001"])  # the agent asked, and another
+@pytest.mark.parametrize("imported", [False, True])
+def test_an_agent_that_must_load_a_slow_library_is_waited_for(monkeypatch, stalled, imported):
+    monkeypatch.setattr(job_table, "JOBS", [replace(job, slow_import="library") for job in job_table.JOBS])
+    sim = started()
+    monkeypatch.setattr(sim.nodes[stalled], "_is_imported", lambda module: imported)
+    sim.model_seconds[stalled] = 1
+    job = submit(sim, [-1])
+    sim.run(0.5)
+    sim.freeze(stalled)
+    sim.run(3 * sim.roster.peer_timeout)
+    sim.thaw(stalled)
+    ((voters, _),) = answers(sim, [job])
+    assert (stalled in voters) != imported
