@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from peerfuse._types import Array
-from peerfuse.agents.protocol.audit import Audit
+from peerfuse.agents.protocol.audit import Audit, Outcome
 from peerfuse.agents.protocol.calls import Booking
 from peerfuse.agents.protocol.link import SMALL_BYTES
-from peerfuse.agents.protocol.messages import OVER, Abort, Addressed, Cost, Ended, Letter, Start, Term
+from peerfuse.agents.protocol.messages import OVER, Abort, Addressed, Cost, Ended, Letter, Problem, Start, Term
 from peerfuse.fusion.runtime import sums
 from peerfuse.fusion.runtime.job import Part
 from peerfuse.fusion.runtime.packing import Parcel, WireError
@@ -116,6 +116,21 @@ class Attempt:
         _, _, queries, model_seconds = self._last_total
         messages = self._sums_done * 2 * links * (self._rounds or 1)
         return Cost(self._sums_done, messages, self._bytes + row_bytes, queries, model_seconds)
+
+    def last_audit(self, problem: Problem, now: float) -> Audit | None:
+        if self.audit is None:
+            return None
+        audit, began = self.audit
+        outcome: Outcome = "dropped" if problem.kind in ("retry", "stranger", "late") else "failed"
+        if audit.refusal:
+            outcome = "refused"
+        elif self.lost_vote:
+            outcome = "no vote"
+        elif problem == OVER:
+            outcome = "ok"
+        seconds = now - began
+        model_seconds = min(self.model_seconds, seconds)
+        return audit._replace(outcome=outcome, seconds=seconds, model_seconds=model_seconds, bytes=self.traffic)
 
     def _count_bytes(self, values: Array | None, notes: dict[str, Parcel]) -> None:
         """In each round, a term crosses every link both ways, and a note one way."""

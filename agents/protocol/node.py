@@ -21,7 +21,7 @@ from peerfuse.agents.config.setup import Setup
 from peerfuse.agents.protocol.admission import Admission
 from peerfuse.agents.protocol.asker_links import NO_ASKER, AskerLinks, is_asker, key_of, name_of
 from peerfuse.agents.protocol.attempt import Attempt
-from peerfuse.agents.protocol.audit import Audit, Observer, Outcome
+from peerfuse.agents.protocol.audit import Audit, Observer
 from peerfuse.agents.protocol.awareness import Awareness
 from peerfuse.agents.protocol.calls import Booking, CallEnd, Calls, fit_for_a_log
 from peerfuse.agents.protocol.effects import Effects, Outbox, Returned
@@ -327,21 +327,8 @@ class Node:
 
     def _close(self, attempt: Attempt, problem: Problem = OVER) -> None:
         del self.attempts[attempt.id]
-        if not (self._observer and attempt.audit):
-            return
-        audit, began = attempt.audit
-        outcome: Outcome = "dropped" if problem.kind in ("retry", "stranger", "late") else "failed"
-        if audit.refusal:
-            outcome = "refused"
-        elif attempt.lost_vote:
-            outcome = "no vote"
-        elif problem == OVER:
-            outcome = "ok"
-        seconds = self._now - began
-        model_seconds = min(attempt.model_seconds, seconds)
-        self._observer.audit(
-            audit._replace(outcome=outcome, seconds=seconds, model_seconds=model_seconds, bytes=attempt.traffic)
-        )
+        if self._observer and (audit := attempt.last_audit(problem, self._now)):
+            self._observer.audit(audit)
 
     def _resume(self, end: CallEnd) -> None:
         if attempt := self.attempts.get(end.attempt):

@@ -49,7 +49,9 @@ class Agent:
         draws = random.Random(os.urandom(32))
         self._recorder = Recorder()
         observer = self._recorder if setup.metrics or log.isEnabledFor(logging.INFO) else None
-        self._node = Node(setup, draws, time.time_ns(), time.monotonic(), allow_faults, observer, sys.modules.__contains__)
+        self._node = Node(
+            setup, draws, time.time_ns(), time.monotonic(), allow_faults, observer, sys.modules.__contains__
+        )
         self._node.player.inject(faults)
         self._calls: deque[Call] = deque()
         try:
