@@ -108,6 +108,8 @@ class Body:
                 continue
             if held is not None:
                 yield held
+            elif _is_dashes(rows.iloc[0]):
+                warn(f"the first row of {self._source} is only dashes, and counts as data; delete it if it is not")
             held, count = rows.set_axis(names[: last_named + 1], axis=1), count + len(rows)
 
         self.used = [name for name, used in zip(names, is_used, strict=True) if used]
@@ -157,6 +159,11 @@ def _is_furniture(chunk: pd.DataFrame, header: pd.Series) -> Array:
     named = [index for index, name in enumerate(header) if name.strip()][:3]
     repeats = np.logical_and.reduce([(chunk.iloc[:, index] == header.iloc[index]).to_numpy(bool) for index in named])
     return np.asarray(repeats | chunk.iloc[:, 0].str.startswith("```").to_numpy(bool))
+
+
+def _is_dashes(row: pd.Series) -> bool:
+    """As in a row of units, or a rule under the header. But it could also be a row of gaps."""
+    return len(row) > 1 and all(re.fullmatch(r"[-\s\N{EN DASH}\N{EM DASH}]*", cell) for cell in row)
 
 
 def _empty(source: str) -> InputError:

@@ -63,6 +63,12 @@ def test_a_total_is_not_a_row(tmp_path):
         assert list(read_table(tmp_path / "t.csv").frame.id) == ["x"]
 
 
+def test_dashes_under_the_header_are_kept_with_a_warning(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n-,-\n1,2\n")
+    with pytest.warns(PeerfuseWarning, match="only dashes"):
+        assert read_table(tmp_path / "t.csv").frame.a.isna().tolist() == [True, False]
+
+
 def test_text_is_never_written_as_a_formula(tmp_path):
     frame = pd.DataFrame({"id": ["=1+1", "-3", "+cmd|x"]})
     with pytest.warns(PeerfuseWarning, match="formula"):
