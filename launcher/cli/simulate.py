@@ -1,6 +1,7 @@
 """peerfuse simulate"""
 
 import logging
+import signal
 from collections import Counter
 from typing import Annotated
 
@@ -22,6 +23,10 @@ def simulate(
     from peerfuse.agents.simulation.trial import Trial
 
     logging.getLogger("peerfuse").disabled = True
+    stops: list[int] = []  # an exception from a handler could land inside a simulated job's failure boundary
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: stops.append(number))
+
     steps, refusals, answers = 0, 0, Counter[str]()
     with progress_bar("simulating") as progress:
         for done in range(runs):
@@ -31,6 +36,8 @@ def simulate(
             finally:
                 if runs == 1 and not as_json:
                     print("\n".join(trial.story))
+            if stops:
+                raise typer.Exit(128 + stops[0])
             steps += trial.sim.steps
             refusals += trial.refusals
             answers += trial.answers
