@@ -39,9 +39,9 @@ def converted(model, data, asked):
 @pytest.mark.parametrize(
     "model",
     [
-        Forest(5),
-        ExtraTreesRegressor(5),
-        make_pipeline(StandardScaler(), Forest(5)),
+        Forest(5, random_state=0),
+        ExtraTreesRegressor(5, random_state=0),
+        make_pipeline(StandardScaler(), Forest(5, random_state=0)),
         HistGradientBoostingRegressor(max_iter=5),
         make_pipeline(FunctionTransformer(), xgboost.XGBRegressor(n_estimators=5)),
         make_pipeline(StandardScaler(), lightgbm.LGBMRegressor(n_estimators=5, verbose=-1, n_jobs=1)),

@@ -64,7 +64,7 @@ def test_regressors_from_joblib_files(model, kind, tmp_path):
         xgboost.XGBClassifier(n_estimators=5),
         lightgbm.LGBMRegressor(n_estimators=5, verbose=-1, n_jobs=1),
         lightgbm.LGBMClassifier(n_estimators=5, verbose=-1, n_jobs=1),
-        RandomForestRegressor(20),
+        RandomForestRegressor(20, random_state=0),
     ],
     ids=lambda model: type(model).__name__,
 )
@@ -128,7 +128,10 @@ def test_a_swarm_of_four_libraries_with_text_columns_and_different_codings(tmp_p
             make_column_transformer((OneHotEncoder(), ["job"]), (StandardScaler(), ["a", "b", "c"])), model
         )
 
-    forest, logistic = encoded(RandomForestClassifier(5)).fit(x, y), encoded(LogisticRegression()).fit(x, y)
+    forest, logistic = (
+        encoded(RandomForestClassifier(5, random_state=0)).fit(x, y),
+        encoded(LogisticRegression()).fit(x, y),
+    )
     types = [(name, (StringTensorType if name == "job" else FloatTensorType)([None, 1])) for name in x]
     (tmp_path / "m.onnx").write_bytes(skl2onnx.convert_sklearn(logistic, initial_types=types).SerializeToString())
     typed = x.astype({"job": "category"})

@@ -97,7 +97,11 @@ def test_a_regression_ensemble_with_text_columns_from_the_command_line(tmp_path)
     for index in range(2):
         own = data[index::2]
         encoder = make_column_transformer((OneHotEncoder(), ["home town"]), remainder="passthrough")
-        models.append(make_pipeline(encoder, RandomForestRegressor(5)).fit(own[:200].drop(columns="y"), own.y[:200]))
+        models.append(
+            make_pipeline(encoder, RandomForestRegressor(5, random_state=0)).fit(
+                own[:200].drop(columns="y"), own.y[:200]
+            )
+        )
         joblib.dump(models[-1], tmp_path / f"{index}.joblib")
         own[200:].to_csv(tmp_path / f"{index}.csv", index=False)
         lines += [f'[agents.s{index}]\nmodel = "{index}.joblib"\nholdout_data = "{index}.csv"']
