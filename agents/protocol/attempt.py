@@ -51,7 +51,7 @@ class Attempt:
         self, start: Start, tree: Tree, part: Part, deadline: float, booking: Booking, at_step: Callable[[int], None]
     ) -> None:
         self.id, self.start, self.tree, self.deadline, self.booking = start.attempt, start, tree, deadline, booking
-        self.seat, self._method, self._rows = part
+        self.seat, self._method, self._rows = part.seat, part.method, part.rows
         self.neighbours = tree.neighbours[self.seat.name]
         self._at_step = at_step
         self._rounds = tree.diameter if start.ask.schedule == "rounds" else None

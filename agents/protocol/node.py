@@ -307,7 +307,7 @@ class Node:
         at_step(0)
         now, ask = self._now, start.ask
         part, not_before = self._admission.take_part(start, plan, self.player.site, now)
-        if (job := find_job(ask.kind)) and job.slow_import and not self._is_imported(job.slow_import):
+        if part.slow_import and not self._is_imported(part.slow_import):
             self._warn_of_a_stall(now)
         vote_by = now + (TRIAL_SECONDS if ask.kind == INSPECT.name else ask.within or math.inf)
         wait_until = now + ask.seconds / 2 if part.rows else now  # only batches are ever asked again in pieces

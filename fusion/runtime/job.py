@@ -48,6 +48,7 @@ class Part(NamedTuple):
     seat: Seat
     method: Method[Parcel | None]
     rows: Rows | None  # the asker's, if the options have a field of that name
+    slow_import: str | None  # the job's
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Job(Question[Options, Outcome]):
             seat.withdraw("it allows nothing")
         elif self.permission is not None and self.permission not in site.allow:
             seat.withdraw(f"it doesn't allow {self.permission}")
-        return Part(seat, self._run(seat, facts, options, masker), getattr(options, "rows", None))
+        return Part(seat, self._run(seat, facts, options, masker), getattr(options, "rows", None), self.slow_import)
 
     def _run(self, seat: Seat, facts: Facts, options: Options, masker: Masker | None) -> Method[Parcel | None]:
         outcome = yield from encoded(self.method(seat, facts, options), len(seat.members), masker)
