@@ -1,4 +1,4 @@
-"""Pickles name their modules. These stand-ins let those that version 0.1 wrote open, though the modules have moved."""
+"""Pickles name their modules. These stand-ins let those of earlier releases open, though the modules have moved."""
 
 import importlib
 import sys
@@ -13,21 +13,45 @@ class Leftover:
         self.fields: dict[str, Any] = state.get("__dict__", state)  # pydantic wraps them
 
 
-# Each old module's classes, and the module that has them now. Those with none become Leftovers.
-MOVED: dict[str, tuple[tuple[str, ...], str | None]] = {
-    "agents.estimator": (("FusedRegressor", "FusedClassifier"), "client.estimator"),
-    "experts.sparse_gp": (("SparseGP",), "experiments.hoang.sparse_gp"),
-    "fusion.model_file": (("Stored", "ModelInfo"), None),
-    "fusion.surrogate": (("Surrogate", "Encoder", "Features"), None),
-    "fusion.trained": (("Trained", "Scaling"), None),
+# Each old module, and the module that has its classes now. Where there is none, they become Leftovers.
+MOVED: dict[str, str | None] = {
+    # Version 0.1
+    "agents.estimator": "client.estimator",
+    "experts.sparse_gp": "experiments.hoang.sparse_gp",
+    "fusion.ensemble": None,
+    "fusion.model_file": None,
+    "fusion.surrogate": None,
+    "fusion.trained": None,
+    # Version 0.2
+    "agents.protocol.faults": "agents.protocol.questions",
+    "client.async_swarm": "async_swarm",
+    "client.calibrated": "jobs.predict.tuning",
+    "client.evaluation.at_sites": "jobs.evaluate.results.at_sites",
+    "client.evaluation.on_rows": "jobs.evaluate.results.on_rows",
+    "client.live_estimator": "jobs.predict.estimator",
+    "client.result": "jobs.predict.result",
+    "client.swarm": "swarm",
+    "experts.sandbox": "experts.onnx.sandbox",
+    "fusion.evaluate.adjustment": "jobs.predict.calibration.adjustment",
+    "fusion.evaluate.at_sites": "jobs.evaluate.job",
+    "fusion.evaluate.losses": "jobs.evaluate.scores",
+    "fusion.evaluate.scoring": "jobs.evaluate.scores",
+    "fusion.formats.calibration_file": "jobs.predict.calibration.file",
+    "fusion.predict.options": "jobs.predict.options",
+    "fusion.predictions": "fusion.tasks",
+    "fusion.rules.ballot": "fusion.tasks",
 }
+RENAMED = {"client.evaluation.on_rows:Vote": "jobs.evaluate.results.standings:VoteShares"}
 
 
 class _OldModule(ModuleType):
     def __getattr__(self, name: str) -> Any:
-        classes, home = MOVED[self.__name__.removeprefix("peerfuse.")]
-        if name not in classes:
+        if not name.lstrip("_")[0].isupper():  # tools that look through all modules must not set off an import
             raise AttributeError(name)
+        old = self.__name__.removeprefix("peerfuse.")
+        home = MOVED[old]
+        if renamed := RENAMED.get(f"{old}:{name}"):
+            home, name = renamed.split(":")
         return getattr(importlib.import_module(f"peerfuse.{home}"), name) if home else Leftover
 
 

@@ -6,16 +6,16 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, regression_table
+from helpers import FORMATS, regression_table
 from sklearn.linear_model import BayesianRidge, SGDRegressor
 
 import peerfuse
 from peerfuse.agents.config.settings import read_settings
 from peerfuse.agents.config.setup import deployed_setup
-from peerfuse.fusion.formats.calibration_file import Calibration
+from peerfuse.jobs.predict.calibration.file import Calibration, read_calibration
 from peerfuse.launcher.chaos.scenario import Scenario
 
-FOLDER = ROOT / "tests/formats/1"
+FOLDER = FORMATS / "1"
 EXPECTED = pd.read_csv(FOLDER / "expected.csv")
 
 
@@ -36,6 +36,21 @@ def test_a_model_of_version_2_predicts_as_it_did(name):
         np.testing.assert_allclose(model.predict(expected, return_std=True), expected[[name, f"{name}_std"]].T, 1e-5)
 
 
+def test_penalised_models_of_version_4_predict_as_they_did():
+    folder = FORMATS / "4"
+    expected = pd.read_csv(folder / "expected-penalised.csv")
+    np.testing.assert_allclose(peerfuse.load(folder / "text-blend.npz").predict(expected), expected["text-blend"], 1e-5)
+    of_classes = peerfuse.load(folder / "penalised.npz")
+    np.testing.assert_allclose(of_classes.predict_proba(expected)[:, 0], expected.penalised, 1e-5)
+
+
+def test_the_files_of_several_targets_open():
+    folder = FORMATS / "several-targets"
+    expected, model = pd.read_csv(folder / "expected.csv"), peerfuse.load(folder / "model.npz")
+    np.testing.assert_allclose(model.predict(expected), expected[["lead", "zinc"]], 1e-5)
+    assert list(read_calibration(folder / "calibrations.json").targets) == model.targets
+
+
 def test_settings_keys_and_calibrations_open(monkeypatch):
     # The site's model is in `helpers`, which is read afresh. Other tests pickle classes of the first reading.
     monkeypatch.setitem(sys.modules, "helpers", sys.modules["helpers"])
@@ -50,6 +65,12 @@ def test_settings_keys_and_calibrations_open(monkeypatch):
     assert read_settings(Scenario, FOLDER / "scenario.toml").step[0].job_step == 1
 
 
+def test_a_calibration_knows_the_sites_data_from_version_3():
+    assert Calibration.read(FORMATS / "2/calibration.json").data_fingerprints == {}
+    assert set(Calibration.read(FORMATS / "3/calibration.json").data_fingerprints) == set("abc")
+
+
+@pytest.mark.slow
 def test_a_checkpoint_resumes_and_a_server_s_state_grows(tmp_path):
     shutil.copytree(FOLDER, tmp_path, dirs_exist_ok=True)
     data = [regression_table(50, seed) for seed in range(3)]

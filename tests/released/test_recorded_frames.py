@@ -1,7 +1,7 @@
 """Frames recorded from each protocol version that this release must still speak, for `predict` and `status`.
 
 One party runs today's code and hears the others' recorded frames. It must come to the same answers, and send the same
-terms. `python tests/agents/test_recorded_frames.py` records a new version; a released one is never recorded again.
+terms. `python tests/released/test_recorded_frames.py` records a new version; a released one is never recorded again.
 """
 
 import gzip
@@ -15,21 +15,23 @@ import pytest
 
 from peerfuse.agents.config.setup import Setup
 from peerfuse.agents.protocol.asker import Asker
+from peerfuse.agents.protocol.codec import decode
 from peerfuse.agents.protocol.effects import Frame
-from peerfuse.agents.protocol.inspection import INSPECT, InspectOptions
-from peerfuse.agents.protocol.link import HEADER, PROTOCOL_VERSION, SPOKEN, WHOLE
-from peerfuse.agents.protocol.messages import Answer, Ask, Term, decode
-from peerfuse.agents.protocol.node import Node
+from peerfuse.agents.protocol.links.link import HEADER, PROTOCOL_VERSION, SPOKEN, WHOLE
+from peerfuse.agents.protocol.messages import Answer, Ask, Term
+from peerfuse.agents.protocol.node.inspection import INSPECT, InspectOptions
+from peerfuse.agents.protocol.node.node import Node
 from peerfuse.agents.protocol.questions import STATUS
 from peerfuse.agents.simulation.sites import Line, line_swarm
-from peerfuse.fusion.predict.options import PredictOptions
-from peerfuse.fusion.predict.predict import PREDICT
 from peerfuse.fusion.runtime.job import NoOptions
 from peerfuse.fusion.runtime.packing import open_parcel, parcel
-from peerfuse.fusion.survey.survey import SURVEY, SurveyOptions
+from peerfuse.fusion.survey.job import SURVEY, SurveyOptions
+from peerfuse.jobs.predict.job import PREDICT
+from peerfuse.jobs.predict.options import PredictOptions
 from peerfuse.tables.rows import Rows
 
-FOLDER = Path(__file__).parent.parent / "formats/frames"
+FOLDER = Path(__file__).parent / "formats/frames"
+RECORDED = FOLDER / f"protocol-{PROTOCOL_VERSION}.msgpack.gz"  # once it has been released
 SWARM = line_swarm(3, 0)
 AGENTS, ASKER = list(SWARM.roster.agents), SWARM.peer_of("asker")
 X = np.array([[-1.0], [-2.5]])
@@ -81,7 +83,7 @@ def recording(version):
     return msgpack.unpackb(gzip.decompress((FOLDER / f"protocol-{version}.msgpack.gz").read_bytes()))
 
 
-@pytest.mark.parametrize("version", {*SPOKEN, max(PROTOCOL_VERSION - 1, 2)})
+@pytest.mark.parametrize("version", [version for version in SPOKEN if version < PROTOCOL_VERSION or RECORDED.exists()])
 class TestEachVersion:
     @pytest.mark.parametrize("party", [ASKER, AGENTS[0]], ids=["asker", "opener"])
     def test_the_answers_are_right(self, version, party):
@@ -102,5 +104,5 @@ class TestEachVersion:
 
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
-    with (FOLDER / f"protocol-{PROTOCOL_VERSION}.msgpack.gz").open("xb") as file:
+    with RECORDED.open("xb") as file:
         file.write(gzip.compress(msgpack.packb(run([*AGENTS, ASKER])[0]), mtime=0))

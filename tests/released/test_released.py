@@ -9,11 +9,11 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, regression_table
+from helpers import FORMATS, regression_table
 
 import peerfuse
 
-FOLDER = ROOT / "tests/formats/1"
+FOLDER = FORMATS / "1"
 RULES = ("poe", "gpoe", "mean", "support", "robust")
 
 
@@ -76,6 +76,7 @@ def answers(task, masked):
         return {name: swarm.predict(rows, **how).to_frame().select_dtypes(float) for name, how in ways.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.parametrize("task", ["regression", "densities", "classes"])
 def test_each_named_rule_keeps_its_numbers(task, masked):
