@@ -26,7 +26,8 @@ class Column:
 
     `cells` is an Arrow array of strings, for what floats can't give back: the digits of a huge integer, the ticks
     of a very fine time, or a file's own spelling. A column from CSV or xlsx has a `mark`. Its `values` and `type`
-    are then only what the cells look like, and a site may read them otherwise.
+    are then only what the cells look like, and a site may read them otherwise. In any other column of words, `cells`
+    has those that came as numbers, if there are any.
     """
 
     values: Array
@@ -108,19 +109,34 @@ class Column:
             if found and all(isinstance(value, int | np.integer) for value in found):
                 return cls(values, type=INTEGER, cells=_digits(series, values))
             return cls(values)
-        return cls(np.where(codes < 0, np.nan, codes), [label(v) if isinstance(v, bytes) else str(v) for v in found])
+
+        words = [label(value) if isinstance(value, bytes | float) else str(value) for value in found]
+        column = cls.of_words(np.array([*words, np.nan], dtype=object)[codes])
+        numbers = [str(value) if is_number(value) and not isinstance(value, bool | np.bool_) else "" for value in found]
+        return (
+            replace(column, cells=_strings(np.array([*numbers, ""], dtype=object)[codes])) if any(numbers) else column
+        )
 
     @property
     def kind(self) -> str:
         return self.type.kind if self.type else "number" if self.texts is None else "label"
 
+    @property
+    def is_mixed(self) -> bool:
+        """Whether it came with numbers among its words, as a JSON body or a column of objects may."""
+        return self.texts is not None and self.cells is not None and self.mark is None
+
+    def were_numbers(self) -> Array:
+        """Which cells of a mixed column."""
+        return np.asarray(self.cells.to_numpy(zero_copy_only=False) != "")
+
     def numbers(self) -> Array:
         """Floats, with NaN for a gap or for text that is no number. A time gives seconds since the epoch."""
         if self.texts is None:
             return self.values
-        numbers, strange = read_numbers(self.texts, self.mark or "?")
+        numbers, strange = read_numbers(self.texts, self.mark)
         dates = [index for index in np.flatnonzero(strange) if looks_like_a_date(self.texts[index])]
-        times = read_times([self.texts[index] for index in dates])
+        times = read_times([self.texts[index] for index in dates], together=self.mark is not None)
         numbers[dates] = [np.nan if time is pd.NaT else time.timestamp() for time in times]
         return self.decode(numbers, np.nan)
 
@@ -224,6 +240,6 @@ def _digits(integers: pd.Series, values: Array) -> Any:
     return pa.array(["" if pd.isna(value) else str(value) for value in integers.astype(object)], pa.large_string())
 
 
-def _strings(cells: pd.Series) -> Any:
+def _strings(cells: pd.Series | Array) -> Any:
     strings = pa.array(cells, pa.large_string())
     return strings.combine_chunks() if isinstance(strings, pa.ChunkedArray) else strings

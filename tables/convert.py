@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from peerfuse._types import Array
 from peerfuse.tables.column import EXACT, WHOLE, Column
-from peerfuse.tables.names import label, loosely
+from peerfuse.tables.names import label, loosely, tidy_word
 from peerfuse.tables.spelling import BLANKS, NUMERIC_BLANKS, read_numbers, read_times
 from peerfuse.tables.types import ColumnType
 
@@ -44,10 +44,17 @@ def _order(value: Any) -> tuple[bool, Any]:
 
 
 def with_gaps(column: Column, blanks: Sequence[Any]) -> Column:
-    """The column with a gap wherever it has one of `blanks`."""
-    blank = pd.Series(column.spellings()).isin([label(value) for value in blanks]).to_numpy()
-    if column.texts is None:  # -999 is also spelled -999.0
-        blank = blank | np.isin(column.values, read_numbers([label(value) for value in blanks], ".")[0])
+    """The column with a gap wherever it has one of `blanks`, with any spaces around it. -999 is also -999.0."""
+    if not len(blanks):
+        return column
+    words = [label(value).strip() for value in blanks]
+    blank = pd.Series(column.spellings(), dtype=object).map(str.strip, na_action="ignore").isin(words).to_numpy()
+    numbers = read_numbers(words, ".")[0] if any(words) else np.empty(0)
+    if column.texts is None:
+        blank = blank | np.isin(column.values, numbers)
+    elif len(numbers):
+        is_blank = np.isin(read_numbers(column.texts, column.mark)[0], numbers)
+        blank = blank | column.decode(is_blank & ~np.array([word.isdigit() for word in column.texts], bool), False)
     if not blank.any():
         return column
 
@@ -67,10 +74,11 @@ def _to_numbers(column: Column, wanted: ColumnType) -> Converted:
     if column.texts is None:
         return Converted(Column(column.values, type=kind, cells=kind and _exact(column, column.values)))
 
-    numbers, strange = read_numbers(column.texts, column.mark or ".")
+    words = [word.replace(wanted.symbol, "") for word in column.texts] if wanted.symbol else column.texts
+    numbers, strange = read_numbers(words, column.mark)
     values = column.decode(numbers, np.nan)
     read = Column(values, type=kind, cells=kind and _exact(column, values))
-    return Converted(read, column.decode(strange, False), "has text where the model takes a number")
+    return Converted(read, column.decode(strange, False), "has text where a number belongs")
 
 
 def _exact(column: Column, values: Array) -> Any:
@@ -92,9 +100,11 @@ def _to_words(column: Column, wanted: ColumnType) -> Column:
     def meaning(word: str) -> Any:
         if word in known:
             return word
+        if tidy_word(word) in known:
+            return tidy_word(word)
         if spelled_as and len(fits := spelled_as.get(_key(word), [])) == 1:
             return fits[0]
-        is_gap = not word.strip() or (word.strip() in BLANKS and not wanted.literal)
+        is_gap = word.strip() in BLANKS and not wanted.literal if word.strip() else wanted.kind != "text"
         return np.nan if column.mark and is_gap else word
 
     words = np.array([*map(meaning, found), np.nan], dtype=object)[codes]
@@ -123,7 +133,7 @@ def _to_times(column: Column, wanted: ColumnType) -> Converted:
         spans = [np.nan if re.fullmatch(r"[\d\s.+-]*", word) else word for word in words]  # a bare number has no unit
         times, problem = pd.to_timedelta(spans, errors="coerce"), 'has a value that is no duration, such as "2 days"'
     else:
-        times, problem = _in_one_zone(read_times(list(words)), codes, wanted)
+        times, problem = _in_one_zone(read_times(list(words), together=column.mark is not None), codes, wanted)
 
     unreadable = np.append(times.isna() & given, False)[codes]
     return Converted(

@@ -24,6 +24,11 @@ def loosely(name: str) -> str:
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", unicodedata.normalize("NFKC", name).strip()).casefold()
 
 
+def tidy_word(word: str) -> str:
+    """Without what can't be seen: spaces at its ends, and the two ways to store an accent."""
+    return unicodedata.normalize("NFC", word).strip()
+
+
 def column_key(name: str) -> str:
     """What all spellings of one column's name share. LightGBM writes `mass (kg)` as `mass_(kg)`."""
     return loosely(name).replace("_", " ")
@@ -41,6 +46,19 @@ def match_names(wanted: Iterable[str], given: Sequence[str]) -> dict[str, str]:
     return {name: matches[0] for name, matches in found.items() if len(matches) == 1}
 
 
+def sorted_labels(labels: Iterable[str]) -> tuple[str, ...]:
+    """By their numbers if they all spell one, so that 2 comes before 10."""
+    labels = sorted(labels)
+    return tuple(sorted(labels, key=float) if are_numbers(labels) else labels)
+
+
+def are_numbers(labels: Iterable[str]) -> bool:
+    try:
+        return all(np.isfinite(float(name)) for name in labels)
+    except ValueError:
+        return False
+
+
 def typed_labels(labels: Sequence[str], as_text: bool = False) -> Array:
     """Labels as the numbers or truth values that they spell, if they all do."""
     if as_text:
@@ -54,3 +72,10 @@ def typed_labels(labels: Sequence[str], as_text: bool = False) -> Array:
         except ValueError:
             pass
     return np.array(labels)
+
+
+def no_label(labels: Array) -> str | float | int:
+    """A value of their type that is none of them, for a row with no answer. Truth values have none, and get -1."""
+    if labels.dtype.kind in "UO":
+        return ""
+    return np.nan if labels.dtype.kind == "f" else min(int(labels.min()), 0) - 1

@@ -1,7 +1,6 @@
 """A batch of rows, in the form that travels: one block of floats, and what floats can't say about its columns."""
 
 import math
-import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -11,19 +10,18 @@ import numpy as np
 import pandas as pd
 
 from peerfuse._types import Array
-from peerfuse.errors import InputError
+from peerfuse.errors import InputError, warn
 from peerfuse.tables.column import EXACT, Column
-from peerfuse.tables.grid import MAX_COLUMNS
-from peerfuse.tables.names import match_names
+from peerfuse.tables.files.grid import MAX_COLUMNS
+from peerfuse.tables.files.read import Table
+from peerfuse.tables.names import column_key, match_names
 from peerfuse.tables.packing import Cells, PackedRows, Words, pack_strings, pack_type
-from peerfuse.tables.reading import Table
-from peerfuse.tables.spelling import YEAR_LAST, DecimalMark, looks_like_a_date
+from peerfuse.tables.spelling import YEAR_LAST, DecimalMark
 from peerfuse.tables.types import BOOLEAN, INTEGER, TEXT, ColumnType
 
 MAX_RANK = 7  # of one row of an array
 MAX_ROW_BYTES = 64 << 20
 ARRAY_DTYPES = {np.dtype(code) for code in ("f8", "f4", "f2", "i8", "i4", "i2", "i1", "u4", "u1", "?")}
-OFFSET = re.compile(r":\d\d(?:\.\d+)? ?(Z|[+-][\d:]+)$")
 WHOLE_TYPES = {"i": INTEGER, "u": INTEGER, "b": BOOLEAN}
 
 
@@ -128,8 +126,10 @@ class Rows:
         try:
             if hasattr(data, "to_pandas"):  # Arrow and Polars
                 return cls.of(data.to_pandas())
-            if isinstance(data, dict) or (len(data) and isinstance(data[0], dict)):
+            if isinstance(data, dict):
                 return cls.of(pd.DataFrame(data).infer_objects())
+            if len(data) and isinstance(data[0], dict):
+                return cls.of(pd.DataFrame(columns_of_records(data)).infer_objects())
             array = np.asarray(data)
             if array.ndim > 2 and array.dtype.kind in "fiub":
                 return cls._of_array(array)
@@ -192,10 +192,17 @@ class Rows:
     def layout(self) -> Hashable:
         """Rows with equal layouts can be joined, and a site then reads each of them as it would have alone."""
         if self.texts and (self.mark or any(YEAR_LAST.match(w.strip()) for ws in self.texts.values() for w in ws)):
-            return object()  # the other words may decide how one is read
-        dates = tuple((name, _date_styles(words)) for name, words in self.texts.items())
-        typed = tuple(self.types.items()), tuple(self.cells), self.mark
-        return self.names, self.named, self.values.shape[1:], self.values.dtype, dates, typed
+            return object()  # the other words may decide how one is read: in a file, or at a site of release 0.2
+        typed = tuple(self.texts), tuple(self.types.items()), tuple(self.cells), self.mark
+        return self.names, self.named, self.values.shape[1:], self.values.dtype, typed
+
+    def fingerprints(self) -> list[int]:
+        """A number for each row, the same in any company, within one process."""
+        values = self.values.copy()
+        for name, words in self.texts.items():
+            hashes = np.array([hash(word) for word in words], np.float64)
+            values[:, self._position[name]] = self.column(name).decode(hashes, np.nan)
+        return [hash(row.tobytes()) for row in values]
 
     @property
     def nbytes(self) -> int:
@@ -205,6 +212,12 @@ class Rows:
             size += sum(len(word.encode()) + 8 for words in self.texts.values() for word in words)
             size += sum(cells.nbytes for cells in self.cells.values())
         return size
+
+    def with_values(self, values: Array) -> "Rows":
+        """Other numbers of the same shape, for a table with no words. It is quick, because it checks nothing."""
+        other = object.__new__(Rows)
+        vars(other).update(vars(self), values=values)
+        return other
 
     def take(self, index: slice | Array) -> "Rows":
         """Some of the rows, without the texts that only the others use."""
@@ -289,9 +302,27 @@ def positions(count: int) -> tuple[str, ...]:
     return tuple(map(str, range(count)))
 
 
-def _date_styles(words: list[str]) -> frozenset[str | None]:
-    """The offsets that its dates end in, and None if it has other words. A site goes by what most rows have."""
-    return frozenset("".join(OFFSET.findall(word)) if looks_like_a_date(word) else None for word in words)
+def columns_of_records(records: Sequence[Mapping[Any, Any]]) -> dict[Any, list[Any]]:
+    """A row may spell a key in its own way. One that it lacks, and other rows have, is a gap."""
+    spellings: dict[str, list[Any]] = {}
+    for name in dict.fromkeys(name for record in records for name in record):
+        spellings.setdefault(column_key(str(name)), []).append(name)
+
+    columns = {}
+    for names in spellings.values():
+        if len(names) == 1:
+            columns[names[0]] = [record.get(names[0]) for record in records]
+            continue
+        given = {sum(name in record for name in names) for record in records}
+        if given <= {0, 1}:
+            columns[names[0]] = [next((record[name] for name in names if name in record), None) for record in records]
+        elif given <= {0, len(names)}:  # the rows tell them apart
+            columns |= {name: [record.get(name) for record in records] for name in names}
+        else:
+            raise InputError(f"some rows have both {names[0]!r} and {names[1]!r}, and some not; spell each key one way")
+    if short := sum(len(record) < len(columns) for record in records):
+        warn(f"{short:,} of the rows lack a key that others have, which counts as a gap; write null to confirm it")
+    return columns
 
 
 def _are_texts(data: Any) -> bool:

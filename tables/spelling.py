@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -30,7 +31,8 @@ def tidy_numbers(cells: pd.Series) -> pd.Series:
     gaps = tidy.isin(NUMERIC_BLANKS)
     tidy = tidy.str.replace(r"^\(([\d.,]+)\)$", r"-\1", regex=True)  # as accountants write a loss
     tidy = tidy.str.replace(r"^(\d+[.,][\d.,]+)-$", r"-\1", regex=True)
-    return tidy.str.replace(rf"(\d){GROUPING}(\d{{3}})", r"\1\2", regex=True).mask(gaps)
+    grouped = tidy.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}(?:{GROUPING}\d{{3}})+(?:[.,]\d*)?", na=False)
+    return tidy.mask(grouped, tidy.str.replace(GROUPING, "", regex=True)).mask(gaps)
 
 
 def to_floats(tidy: pd.Series, mark: DecimalMark) -> Array:
@@ -38,27 +40,33 @@ def to_floats(tidy: pd.Series, mark: DecimalMark) -> Array:
     return np.asarray(plain.astype(object).astype(float))
 
 
-def read_numbers(words: Sequence[str], mark: DecimalMark) -> tuple[Array, Array]:
-    """The number that each word spells or else NaN, and which words spell neither a number nor a gap."""
+def read_numbers(words: Sequence[str], mark: DecimalMark | None) -> tuple[Array, Array]:
+    """The number that each word spells or else NaN, and which words spell neither a number nor a gap.
+
+    With no `mark`, the words come from no one file, so each is read by itself, with a decimal point.
+    """
     tidy = tidy_numbers(pd.Series(words, dtype=object).astype(str))
     as_point = tidy.str.fullmatch(POINT_NUMBER, na=False)
     as_comma = tidy.str.fullmatch(COMMA_NUMBER, na=False)
 
     if mark == "?" and (as_comma & ~as_point).sum() > (as_point & ~as_comma).sum():
         mark = ","
-    elif mark == "?" and not (as_point & ~as_comma).any():
-        as_point &= ~tidy.str.contains(",", na=False)  # "1,234" could be either
+    elif mark is None or (mark == "?" and not (as_point & ~as_comma).any()):
+        as_point &= ~(as_comma & tidy.str.contains(",", na=False))  # "1,234" could be either
 
-    numbers = to_floats(tidy.where(as_comma if mark == "," else as_point, "nan"), mark)
+    numbers = to_floats(tidy.where(as_comma if mark == "," else as_point, "nan"), mark or ".")
     numbers = np.where(tidy.isin(TRUTH), tidy == "true", numbers)
     return numbers, np.isnan(numbers) & tidy.notna().to_numpy()
 
 
-def read_times(words: Sequence[str]) -> list[Any]:
-    """A Timestamp for each word, or NaT. A day that could be its month goes by the other words, if they agree."""
+def read_times(words: Sequence[str], together: bool = False) -> list[Any]:
+    """A Timestamp for each word, or NaT. So too for a day that could be its month.
+
+    Words that stand `together`, as in one file, have one order of day and month, which any of them may show.
+    """
     with warnings.catch_warnings(action="ignore"):
         readings = [_read_time(word.strip()) for word in words]
-    orders = {order for _, _, order in readings} - {None}
+    orders = {order for _, _, order in readings} - {None} if together else set()
     if orders == {"day first"}:
         return [day_first for day_first, _, _ in readings]
     if orders == {"month first"}:
@@ -72,14 +80,22 @@ def _read_time(word: str) -> tuple[Any, Any, str | None]:
         if YEAR_FIRST.match(word):
             time = pd.Timestamp(word)
             return time, time, None
-        if YEAR_LAST.match(word):
-            found = re.match(r"(\d+)\W+(\d\d?)\W", word)
-            first, second = map(int, found.groups()) if found else (0, 0)
-            order = "day first" if first > 12 else "month first" if second > 12 else None
-            return pd.to_datetime(word, dayfirst=True), pd.to_datetime(word, dayfirst=False), order
+        if date := YEAR_LAST.match(word):
+            day_first, month_first, order = _read_date(date[0])
+            hour = word[date.end() :]
+            return pd.Timestamp(day_first + hour), pd.Timestamp(month_first + hour), order
     except (ValueError, OverflowError):
         pass
     return pd.NaT, pd.NaT, None
+
+
+@lru_cache(maxsize=4096)
+def _read_date(date: str) -> tuple[str, str, str | None]:
+    """The same for a date alone, with its year put first. This is the slow part, and many times share a date."""
+    found = re.match(r"(\d+)\W+(\d\d?)\W", date)
+    first, second = map(int, found.groups()) if found else (0, 0)
+    order = "day first" if first > 12 else "month first" if second > 12 else None
+    return str(pd.to_datetime(date, dayfirst=True).date()), str(pd.to_datetime(date, dayfirst=False).date()), order
 
 
 def looks_like_a_date(word: str) -> bool:

@@ -11,10 +11,10 @@ import pyarrow as pa
 from peerfuse.errors import InputError
 
 # A label is one of a few values, held as it is. A category is the same, held as a pandas Categorical.
-Kind = Literal["number", "integer", "boolean", "label", "category", "text", "datetime", "duration"]
+TypeKind = Literal["number", "integer", "boolean", "label", "category", "text", "datetime", "duration"]
 Unit = Literal["s", "ms", "us", "ns"]
 
-KIND_NAMES: dict[str, Kind] = {
+KIND_NAMES: dict[str, TypeKind] = {
     "number": "number",
     "float": "number",
     "integer": "integer",
@@ -34,12 +34,13 @@ ZONE = re.compile(r"(?!dateutil)[\w+:-]+(/[\w+-]+){0,2}")  # pandas would take "
 
 @dataclass(frozen=True)
 class ColumnType:
-    kind: Kind
+    kind: TypeKind
     levels: tuple[Any, ...] = ()  # the values that are known; a category's are in the order of their codes
     ordered: bool = False  # as pandas means it
     zone: str | None = None
     zone_is_default: bool = False  # whether a time that has no zone is taken to be in that one
     unit: Unit = "us"
+    symbol: str = ""  # the sign of a currency, which a number may have beside it
     literal: bool = False  # whether a cell such as "NA" is a word even if it is not among the levels
     none_for_gaps: bool = False  # scikit-learn's encoders tell None from NaN
 

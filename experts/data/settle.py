@@ -1,25 +1,22 @@
 """Settling what a site's model takes, from the model itself, the site's settings and its data, in that order."""
 
 import math
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from peerfuse.errors import InputError
-from peerfuse.experts.adapters.contract import Adapted
-from peerfuse.experts.inputs import UNLISTED, Inputs, NaValues
+from peerfuse.experts.adapters.base import Adapted
+from peerfuse.experts.schema.inputs import UNLISTED, Inputs, NaValues
 from peerfuse.experts.site_data import Opened, own_columns
 from peerfuse.tables.column import Column
-from peerfuse.tables.converting import category_of
-from peerfuse.tables.names import label, match_names
+from peerfuse.tables.convert import category_of
+from peerfuse.tables.names import column_key, label, match_names
 from peerfuse.tables.rows import MAX_RANK, positions
-from peerfuse.tables.spelling import read_numbers
-from peerfuse.tables.types import INTEGER, LABEL, NUMBER, TEXT, ColumnType, named_type
+from peerfuse.tables.seeming import cautious_type, seeming_type, words_in
+from peerfuse.tables.types import DATETIME, NUMBER, ColumnType, named_type
 
 T = TypeVar("T")
 
@@ -35,22 +32,55 @@ class Declared:
     categories: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     shape: Sequence[int] | None = None
 
+    def swarm_name(self, own: str) -> str:
+        return next((self.rename[key] for key in match_names(self.rename, [own])), own)
+
+    def type_of(self, name: str) -> ColumnType | None:
+        """What `categories` or else `types` says of a column. Here and below, `name` is the site's or the swarm's."""
+        listed = [_listed(name, levels) for levels in self._entries(self.categories, name)]
+        return next(iter([*listed, *map(named_type, self._entries(self.types, name))]), None)
+
+    def blanks_of(self, name: str) -> Sequence[Any]:
+        if not isinstance(self.na_values, Mapping):
+            return self.na_values
+        return [value for values in self._entries(self.na_values, name) for value in values]
+
+    def has_no_blanks(self, name: str) -> bool:
+        """Whether `na_values` says so, with an empty list for the column."""
+        return isinstance(self.na_values, Mapping) and any(not len(own) for own in self._entries(self.na_values, name))
+
+    def _entries(self, setting: Mapping[str, T], name: str) -> list[T]:
+        if name in setting or not setting:
+            return [setting[name]] if setting else []
+        own = [key for key, shared in self.rename.items() if shared == name]
+        keys = {column_key(each) for each in (name, self.swarm_name(name), *own)}
+        return [value for key, value in setting.items() if column_key(str(key)) in keys]
+
+
+def _listed(name: str, levels: Sequence[Any]) -> ColumnType:
+    if isinstance(levels, str) or not len(levels) or len(set(map(label, levels))) < len(levels):
+        raise InputError(f"`categories` must list each level of {name!r} once, in the model's order")
+    return ColumnType("category", tuple(levels), ordered=True)
+
 
 @dataclass(frozen=True)
 class Schema:
     inputs: Inputs
     guessed: Mapping[str, Column]  # the site's own columns whose type rests only on how they look
     unordered: tuple[str, ...] = ()  # the categories whose levels were only sorted
+    spelled: Mapping[str, ColumnType] = field(default_factory=dict)  # what guessed words spell, such as dates
 
 
-def settle_schema(adapted: Adapted, declared: Declared, tables: Sequence[Opened], warnings: list[str]) -> Schema:
+def settle_schema(
+    adapted: Adapted, declared: Declared, tables: Sequence[Opened], has_model: bool, warnings: list[str]
+) -> Schema:
+    """A model may have learned a column's words as they are spelled, so they stay words for now."""
     inputs = _layout(adapted, declared, tables, warnings)
+    _check_names(declared, inputs, tables, warnings)
     if isinstance(declared.na_values, Mapping):
-        inputs = replace(inputs, na_values=_by_column("na_values", declared.na_values, inputs, strict=False))
-    said = {name: named_type(kind) for name, kind in _by_column("types", declared.types, inputs).items()}
-    said |= {
-        name: _listed(name, levels) for name, levels in _by_column("categories", declared.categories, inputs).items()
-    }
+        inputs = replace(inputs, na_values=_by_column(declared.na_values, inputs))
+    said = {name: named_type(kind) for name, kind in _by_column(declared.types, inputs).items()}
+    said |= {name: _listed(name, levels) for name, levels in _by_column(declared.categories, inputs).items()}
 
     own: dict[str, list[Column]] = {}
     for table in tables:
@@ -59,13 +89,22 @@ def settle_schema(adapted: Adapted, declared: Declared, tables: Sequence[Opened]
 
     names = inputs.columns or positions(inputs.width or 0)
     told = {name: adapted.types[place] for place, name in enumerate(names) if place in adapted.types}
-    types = {name: _settled(name, told.get(name), said.get(name), own.get(name, [])) for name in (*names, *said)}
+
+    def settled(name: str) -> ColumnType | None:
+        columns = own.get(name, [])
+        if columns and not has_model and name not in told:
+            return own_type(said.get(name), columns)
+        return _settled(name, told.get(name), said.get(name), columns, cautious_type(columns) if columns else None)
+
+    types = {name: kind for name in dict.fromkeys([*names, *said]) if (kind := settled(name))}
     guessed = {name: columns[0] for name, columns in own.items() if name not in told and name not in said}
+    words = [name for name in guessed if has_model and types.get(name, NUMBER).kind == "label"]
     unordered = [name for name, kind in said.items() if kind == UNLISTED and name in own]
     return Schema(
-        replace(inputs, types={name: kind for name, kind in types.items() if kind}),
+        replace(inputs, types=types),
         guessed,
         tuple(name for name in unordered if name not in told and own[name][0].kind != "category"),
+        {name: kind for name in words if not (kind := seeming_type(own[name])).holds_words},
     )
 
 
@@ -126,34 +165,41 @@ def _checked_shape(shape: Any) -> tuple[int, ...] | None:
     return tuple(sizes.tolist())
 
 
-def _by_column(setting: str, values: Mapping[str, T], inputs: Inputs, strict: bool = True) -> dict[str, T]:
-    """A setting by column, under the swarm's names. It may use the site's or the swarm's."""
+def _by_column(values: Mapping[str, T], inputs: Inputs) -> dict[str, T]:
+    """A setting's entries for the model's columns, under the swarm's names. It may use the site's or the swarm's."""
     values = {str(name): value for name, value in values.items()}
     if inputs.columns is None or inputs.own_names is None:
         return values
     swarm_name = dict(zip(inputs.own_names, inputs.columns, strict=True))
     found = {key: swarm_name[own] for key, own in match_names(values, inputs.own_names).items()}
     found |= match_names(values, inputs.columns)
-    if strict and (unknown := [key for key in values if key not in found]):
-        raise InputError(
-            f"`{setting}` names {unknown[0]!r}, but the model's columns are {', '.join(inputs.columns[:12])}"
-        )
     return {found[key]: value for key, value in values.items() if key in found}
 
 
-def _listed(name: str, levels: Sequence[Any]) -> ColumnType:
-    if isinstance(levels, str) or not len(levels) or len(set(map(label, levels))) < len(levels):
-        raise InputError(f"`categories` must list each level of {name!r} once, in the model's order")
-    return ColumnType("category", tuple(levels), ordered=True)
+def _check_names(declared: Declared, inputs: Inputs, tables: Sequence[Opened], warnings: list[str]) -> None:
+    """A setting that names no column is a slip. In `na_values` it is no error, as it wasn't in earlier releases."""
+    if inputs.columns is None:
+        return
+    own = [*inputs.columns, *(inputs.own_names or ())]
+    own += [name for table in tables for name in (*table.rows.names, table.target_name)]
+    known = {column_key(name) for each in own for name in (each, declared.swarm_name(each))}
+    by_column = declared.na_values if tables and isinstance(declared.na_values, Mapping) else {}
+    for setting, names in (("types", declared.types), ("categories", declared.categories), ("na_values", by_column)):
+        if unknown := [name for name in map(str, names) if column_key(name) not in known]:
+            problem = f"`{setting}` names {unknown[0]!r}, but the site's columns are {', '.join(inputs.columns[:12])}"
+            if setting != "na_values":
+                raise InputError(problem)
+            warnings.append(problem)
 
 
-def _settled(name: str, told: ColumnType | None, said: ColumnType | None, own: list[Column]) -> ColumnType | None:
-    """From what the model told, what the settings said, and the site's own data. None leaves the column open."""
+def _settled(
+    name: str, told: ColumnType | None, said: ColumnType | None, own: Sequence[Column], seen: ColumnType | None
+) -> ColumnType | None:
+    """From what the model told, what the settings said, and what is seen in the site's data. None leaves it open."""
     if told and (told.levels or told.kind == "text"):
         return told
     if said and said.levels:
         return said
-    seen = _seen(own) if own else None
 
     if told and told.kind == "category":
         if seen and seen.kind == "category":
@@ -170,35 +216,16 @@ def _settled(name: str, told: ColumnType | None, said: ColumnType | None, own: l
         return seen if seen.kind == "category" else category_of(own[0])
     if said and said.kind == "text" and seen and seen.kind != "text":
         return replace(said, levels=words_in(own, said))
-    if told == NUMBER and seen and seen.kind in ("datetime", "duration"):
-        return said or seen
+    if own and (said or told) == NUMBER:
+        seeming = seeming_type(own)
+        if seeming.symbol or (not said and seeming.kind in ("datetime", "duration")):
+            return seeming
     return said or told or seen
 
 
-def _seen(own: list[Column]) -> ColumnType:
-    first = next((column for column in own if not np.isnan(column.values).all()), own[0])
-    if first.kind != "label":
-        return first.type or NUMBER
-    words = first.texts or []
-    if _are_numbers(first):
-        return INTEGER if (first.numbers() % 1 > 0).sum() == 0 else NUMBER
-    if 2 * len(words) > len(first.values) > 10 and np.mean([len(word.split()) for word in words[:1000]]) >= 3:
-        return TEXT
-    return ColumnType("label", tuple(sorted({tidy_word(word) for word in words_in(own, LABEL)})))
-
-
-def words_in(own: Sequence[Column], kind: ColumnType) -> tuple[str, ...]:
-    words = {word for column in own for word in pd.unique(column.spellings() if kind.literal else column.words())}
-    return tuple(sorted(word for word in words if isinstance(word, str) and word))
-
-
-def tidy_word(word: str) -> str:
-    return unicodedata.normalize("NFC", word).strip()
-
-
-def _are_numbers(column: Column) -> bool:
-    """A column of numbers reads as text if it had one of the site's `na_values` in it, or has a stray word."""
-    words = (column.texts or [])[:1000]
-    is_number = ~read_numbers(words, column.mark or ".")[1] & [not re.match(r"0\d", word) for word in words]
-    had_blanks = column.mark is not None or np.isnan(column.values).any()
-    return bool((is_number.all() and had_blanks and column.mark) or is_number.sum() >= max(20, 0.95 * len(words)))
+def own_type(said: ColumnType | None, own: Sequence[Column]) -> ColumnType:
+    """Of a site's column that no model takes."""
+    seeming = seeming_type(own)
+    if said == DATETIME and seeming.kind == "datetime":
+        return seeming  # with its zone
+    return _settled("", None, said, own, seeming) or seeming

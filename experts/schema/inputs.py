@@ -11,9 +11,9 @@ import pandas as pd
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.experts.doubts import LITERAL, Doubt, about_hashed, about_order, doubts
+from peerfuse.experts.schema.readings import LITERAL, Doubt, about_hashed, about_order, doubts
 from peerfuse.tables.column import EXACT, Column
-from peerfuse.tables.converting import Converted, convert, with_gaps
+from peerfuse.tables.convert import Converted, convert, with_gaps
 from peerfuse.tables.names import label, match_names
 from peerfuse.tables.rows import Rows, positions
 from peerfuse.tables.types import LABEL, NUMBER, TEXT, ColumnType
@@ -64,6 +64,10 @@ class Inputs:
     def unlisted(self) -> bool:
         """Whether it has a category whose levels it doesn't know."""
         return any(kind in (LITERAL, UNLISTED) for kind in self.types.values())
+
+    @cached_property
+    def has_times_with_no_zone(self) -> bool:
+        return any(kind.kind == "datetime" and not kind.zone for kind in self.types.values())
 
     @cached_property
     def _takes_floats_as_they_are(self) -> bool:
@@ -202,13 +206,13 @@ class Inputs:
         return frame if self.own_names in (None, rows.names) else frame.set_axis(self.own_names, axis=1)
 
     def unfamiliar(self, rows: Rows) -> Array:
-        """Which tidy rows hold a value that is not among the site's levels."""
-        found = np.zeros(len(rows), bool)
+        """Which cells of tidy rows hold a value that is not among the site's levels."""
+        found = np.zeros((len(rows), len(rows.names)), bool)
         for name, kind in rows.types.items():
             if kind.levels and kind.kind != "text":
                 values = pd.Series(rows.words(name) if kind.holds_words else rows.numbers(name))
                 known = map(label if kind.holds_words else float, kind.levels)
-                found |= (values.notna() & ~values.isin(list(known))).to_numpy()
+                found[:, rows.names.index(name)] = values.notna() & ~values.isin(list(known))
         return found
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.experts.doubts import Doubt
+from peerfuse.experts.schema.readings import Doubt
 from peerfuse.experts.vote import ModelFailure, Vote
 from peerfuse.tables.column import Column
 from peerfuse.tables.rows import Rows
@@ -57,6 +57,18 @@ def vote_despite(doubts: list[Doubt], guessed: list[str], ask: Ask, rows: Rows) 
     return vote
 
 
+def _with_fallbacks(doubts: list[Doubt], ask: Ask, rows: Rows, vote: Vote) -> Vote:
+    """The rows that the first reading fails on get the one that they would have got without the others."""
+    values, ok = vote.values.copy(), vote.ok.copy()
+    for doubt in doubts:
+        failed = np.flatnonzero(~ok)
+        if doubt.standing == "fallback" and len(failed):
+            with contextlib.suppress(ModelFailure):
+                other = ask(rows.take(failed), doubt.types)
+                values[failed], ok[failed] = other.values, other.ok
+    return Vote(values, ok, "" if ok.all() else vote.why)
+
+
 def that_matter(doubts: list[Doubt], ask: Ask, rows: Rows, first: Vote, reading: Reading) -> list[Doubt]:
     """Those that are to be compared one by one. Most rivals are dismissed together, in a call for each type."""
     doubts = [doubt for doubt in doubts if doubt.standing != "fallback" and reading.keys().isdisjoint(doubt.types)]
@@ -68,12 +80,13 @@ def that_matter(doubts: list[Doubt], ask: Ask, rows: Rows, first: Vote, reading:
     for alike in rivals.values():
         together = {name: kind for doubt in alike for name, kind in doubt.types.items()}
         with contextlib.suppress(ModelFailure):
-            if len(alike) > 1 and _agree(first, ask(rows, {**reading, **together}, search=False)):
+            if len(alike) > 1 and agree(first, ask(rows, {**reading, **together}, search=False)):
                 doubts = [doubt for doubt in doubts if doubt not in alike]
     return doubts
 
 
-def _agree(first: Vote, other: Vote) -> bool:
+def agree(first: Vote, other: Vote) -> bool:
+    """Whether `other` answers every row that `first` does, and the same."""
     return bool((other.ok >= first.ok).all() and not first.differs_from(other).any())
 
 
@@ -106,11 +119,15 @@ def _first_that_works(doubts: list[Doubt], guessed: list[str], ask: Ask, rows: R
     except ModelFailure as failure:
         vote = failure
     if isinstance(vote, Vote) and vote.ok.any():
-        return {}, vote
+        return {}, vote if rows.mark or vote.ok.all() else _with_fallbacks(doubts, ask, rows, vote)
 
     for doubt in doubts:
         if doubt.standing != "order" and _works(ask, rows, doubt.types):
             return doubt.types, ask(rows, doubt.types)
+    for doubt in doubts if len(rows) > 1 and not rows.mark else ():  # the few rows that were tried may be bad ones
+        with contextlib.suppress(ModelFailure):
+            if doubt.standing == "fallback" and (other := ask(rows, doubt.types)).ok.any():
+                return doubt.types, other
     if isinstance(vote, Vote):
         return {}, vote
     raise ModelFailure(f"{vote}{hint_at_types(guessed)}")

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from peerfuse.tables.column import Column
-from peerfuse.tables.converting import category_of
+from peerfuse.tables.convert import category_of
 from peerfuse.tables.names import label
 from peerfuse.tables.spelling import BLANKS, TRUTH, looks_like_a_date
 from peerfuse.tables.types import BOOLEAN, DATETIME, INTEGER, LABEL, NUMBER, ColumnType
@@ -23,7 +23,7 @@ LITERAL = replace(LABEL, literal=True)
 # rival     as likely as the first reading, so the two must agree
 # cells     the same, but it changes only some cells, so it may answer the rows that the first reading can't
 # order     a rival that only gives a category other codes, so the model has no way to tell which is right
-# fallback  tried only if the first reading gets no answer at all
+# fallback  tried only on the rows for which the first reading gets no answer
 Standing = Literal["rival", "cells", "order", "fallback"]
 
 
@@ -81,7 +81,8 @@ def _about_words(name: str, column: Column, thorough: bool) -> Iterator[Doubt]:
     if not column.texts or column.kind != "label":
         return
 
-    if 2 * sum(map(looks_like_a_date, column.texts[:100])) >= len(column.texts[:100]):
+    dates = sum(map(looks_like_a_date, column.texts[:100]))
+    if 2 * dates >= len(column.texts[:100]) or (dates and not column.mark):  # only a file is judged as a whole
         question = f"the column {name!r} could hold dates or text; set `types`"
         yield Doubt({name: DATETIME}, question, "rival" if thorough and column.mark else "fallback")
     elif column.mark and 2 * np.isfinite(column.numbers()).sum() >= np.isfinite(column.values).sum():

@@ -7,10 +7,12 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Generator, Iterator
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError, warn
@@ -20,6 +22,7 @@ from peerfuse.tables.spelling import POINT_NUMBER
 MAX_COLUMNS = 10_000
 MAX_BYTES = 4 << 30  # of a file that is read whole, or of a workbook once unpacked
 HEAD_ROWS, HEAD_BYTES = 60, 4 << 20  # the separator and the header are looked for in these
+TAIL_BYTES = 4096
 CHUNK_CELLS = 1 << 18
 TOTALS = {"total", "totals", "grand total"}
 
@@ -52,6 +55,7 @@ def delimited_grid(file: IO[bytes], source: str) -> Generator[pd.DataFrame, None
     if width > MAX_COLUMNS:
         raise InputError(f"{source} has over the limit of {MAX_COLUMNS:,} columns")
 
+    blank_lines_at_the_end = _blank_lines_at_the_end(file)
     chunks = pd.read_csv(
         file,
         sep=separator,
@@ -60,12 +64,23 @@ def delimited_grid(file: IO[bytes], source: str) -> Generator[pd.DataFrame, None
         dtype=str,
         na_filter=False,
         skipinitialspace=any(f'{separator} "' in line for line in lines),
-        skip_blank_lines=width > 1,
+        skip_blank_lines=False,
         chunksize=max(10 * HEAD_ROWS, CHUNK_CELLS // width),
     )
     with chunks:
+        last = next(chunks)
         for chunk in chunks:
-            yield chunk.fillna("")
+            yield last.fillna("")
+            last = chunk
+        yield last.iloc[: max(len(last) - blank_lines_at_the_end, 0)].fillna("")
+
+
+def _blank_lines_at_the_end(file: IO[bytes]) -> int:
+    """They are no rows. Once read, they can't be told from a row whose cells are empty."""
+    file.seek(max(file.seek(0, io.SEEK_END) - TAIL_BYTES, 0))
+    tail = file.read()
+    file.seek(0)
+    return max(len(tail[len(tail.rstrip()) :].splitlines()) - 1, 0)
 
 
 def _widths(lines: list[str], separator: str) -> list[int]:
@@ -79,7 +94,22 @@ def _separator(lines: list[str]) -> str:
         return max([count for width, count in Counter(_widths(lines, separator)).items() if width > 1], default=0)
 
     separator = max("\t;|,", key=fit)  # a tie goes to the first: commas also stand inside numbers
-    return separator if fit(separator) > len(lines) / 3 else ","
+    return separator if fit(separator) > len(lines) / 3 and not _is_punctuation(lines, separator) else ","
+
+
+def _is_punctuation(lines: list[str], separator: str) -> bool:
+    """In one column of texts. Its header has no separator, but nor has a title above a table."""
+    splits = [width > 1 for width in _widths(lines, separator)]
+    if splits[0]:
+        return False
+    below, text = splits[splits.index(True) :], "".join(lines)
+    return sum(below) < 0.75 * len(below) or text.count(separator) == text.count(separator + " ")
+
+
+class OnlyAHeader(InputError):
+    def __init__(self, message: str, names: list[str] | None = None) -> None:
+        super().__init__(message)
+        self.names = names or []
 
 
 class Body:
@@ -98,12 +128,15 @@ class Body:
         is_used = np.array([bool(name) for name in header])
         last_named = int(np.flatnonzero(is_used)[-1])
 
-        held, count = None, 0  # a chunk waits for the next, since only the very last row may be a total
+        is_one_column = last_named == 0  # whose empty cell is an empty line
+        held, count, blank = None, 0, 0  # a chunk waits for the next, since only the very last row may be a total
         for chunk in itertools.chain([first.iloc[start + 1 :]], self._grid):
             filled = _filled(chunk)
             self._refuse_extra_values(chunk, filled[:, last_named + 1 :])
             is_used |= filled.any(axis=0)
-            rows = chunk[filled.any(axis=1) & ~_is_furniture(chunk, spelled)].iloc[:, : last_named + 1]
+            is_row = filled.any(axis=1) | is_one_column
+            blank += int((~is_row).sum())
+            rows = chunk[is_row & ~_is_furniture(chunk, spelled)].iloc[:, : last_named + 1]
             if not len(rows):
                 continue
             if held is not None:
@@ -112,12 +145,14 @@ class Body:
                 warn(f"the first row of {self._source} is only dashes, and counts as data; delete it if it is not")
             held, count = rows.set_axis(names[: last_named + 1], axis=1), count + len(rows)
 
+        if blank:
+            warn(f"{self._source} has {blank:,} blank row{'s' * (blank > 1)}, skipped")
         self.used = [name for name, used in zip(names, is_used, strict=True) if used]
         if held is not None and loosely(held[self.used[0]].iloc[-1]).rstrip(":") in TOTALS:
             warn(f"the last row of {self._source} is a total, and is left out")
             held, count = held.iloc[:-1], count - 1
         if held is None or not count:
-            raise InputError(f"{self._source} has a header but no rows")
+            raise OnlyAHeader(f"{self._source} has a header but no rows", names)
         if len(held):
             yield held
 
@@ -151,7 +186,11 @@ class Body:
 
 
 def _filled(grid: pd.DataFrame) -> Array:
-    return np.column_stack([(grid[column].str.strip() != "").to_numpy(bool) for column in grid])
+    return np.column_stack([_has_more_than_spaces(pa.array(cells, pa.large_string())) for _, cells in grid.items()])
+
+
+def _has_more_than_spaces(cells: Any) -> Array:
+    return np.asarray(pc.binary_length(pc.utf8_trim_whitespace(cells))) > 0
 
 
 def _is_furniture(chunk: pd.DataFrame, header: pd.Series) -> Array:

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError
 from peerfuse.tables.spelling import BLANKS, COMMA_NUMBER, POINT_NUMBER, TRUTH, DecimalMark, tidy_numbers, to_floats
 
 CODE = r"0\d+"  # a leading zero marks a code
+ONLY_POINT = r"[+-]?(?:\d*\.(?:\d{0,2}|\d{4,})|(?:0\d*|\d{4,})?\.\d{3})(?:[eE][+-]?\d+)?"  # of plain floats: not 1.234
 
 
 @dataclass
@@ -28,11 +30,10 @@ class Look:
         if not (self.numbers or self.truths):
             return
         if (plain := _plain_floats(cells)) is not None:
-            self.numbers &= not cells.str.fullmatch(CODE).any()
             self.truths &= bool(np.isnan(plain).all())
-            for some in (cells.head(100), cells):
-                if not self.only_point:
-                    self._see_marks(some[some.str.contains(".", regex=False)].str.lower())
+            strings = pa.array(cells, pa.large_string())
+            self.numbers &= not _first_like(strings, CODE)
+            self.only_point = self.only_point or _first_like(strings, ONLY_POINT)
             return
 
         given = tidy_numbers(cells).dropna()
@@ -87,10 +88,17 @@ class Looks:
 def _plain_floats(cells: pd.Series) -> Array | None:
     """The quick way, for a column in which each cell is empty or a number as a program writes it."""
     try:
-        strings = pa.array(cells.mask(cells == ""), pa.large_string(), from_pandas=True)
-        return np.array(strings.cast(pa.float64()).to_numpy(zero_copy_only=False))
+        strings = pa.array(cells, pa.large_string(), from_pandas=True)
+        return np.array(
+            pc.if_else(pc.equal(strings, ""), None, strings).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        )
     except pa.ArrowInvalid:
         return None
+
+
+def _first_like(strings: Any, pattern: str) -> str:
+    found = strings.filter(pc.match_substring_regex(strings, f"^(?:{pattern})$"))
+    return str(found[0]) if len(found) else ""
 
 
 def _first(cells: pd.Series) -> str:

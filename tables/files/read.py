@@ -9,17 +9,42 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import pandas as pd
 import pyarrow as pa
 
 from peerfuse.errors import InputError, one_line
-from peerfuse.tables.grid import CHUNK_CELLS, MAX_BYTES, Body, delimited_grid, workbook_grid
-from peerfuse.tables.looks import Looks
+from peerfuse.tables.files.grid import CHUNK_CELLS, MAX_BYTES, Body, delimited_grid, workbook_grid
+from peerfuse.tables.files.looks import Looks
 from peerfuse.tables.names import match_names
 from peerfuse.tables.spelling import DecimalMark
-from peerfuse.tables.spool import IN_MEMORY, Spool
+
+IN_MEMORY = 16 << 20
+
+
+class Spool:
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(IN_MEMORY)  # noqa: SIM115
+        self._sizes: list[int] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def add(self, table: pa.Table) -> None:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as stream:
+            stream.write_table(table)
+        self._sizes.append(self._file.write(sink.getvalue()))
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        self._file.seek(0)
+        for size in self._sizes:
+            yield pa.ipc.open_stream(self._file.read(size)).read_all()
+
 
 PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
 

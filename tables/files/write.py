@@ -1,12 +1,13 @@
 """Writing a result table, in the format that the file's name asks for."""
 
 import contextlib
+import io
 import json
 import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,7 +17,7 @@ import pyarrow as pa
 
 from peerfuse._files import whole_file
 from peerfuse.errors import InputError, warn
-from peerfuse.tables.spool import IN_MEMORY, Spool
+from peerfuse.tables.files.read import IN_MEMORY, Spool
 
 Write = Callable[[pd.DataFrame], None]
 FORMULA = re.compile(r"\s*(?:[=@].|[+-].*[(|!])", re.DOTALL)  # but not a plain "-3" or "+44 20 7946"
@@ -121,10 +122,26 @@ def _workbook(file: IO[bytes], suffix: str) -> Iterator[Write]:
     yield write
     with pd.ExcelWriter(file, engine="openpyxl") as writer:
         pd.concat(frames).to_excel(writer, index=False)
-        for row in writer.book.active.iter_rows():
-            for cell in row:
-                if cell.data_type in ("f", "e"):  # text that looks like a formula, or like an error such as #REF!
-                    cell.data_type = "s"
+        _keep_text(writer.book.active)
+
+
+def workbook_bytes(sheets: Mapping[str, Sequence[Sequence[Any]]]) -> bytes:
+    """A sheet for each list of rows, which may differ in length."""
+    buffer = io.BytesIO()
+    with pd.ExcelWriter(buffer, engine="openpyxl") as writer:
+        for name, rows in sheets.items():
+            frame = pd.DataFrame([dict(enumerate(map(_for_a_cell, row))) for row in rows], dtype=object)
+            frame.to_excel(writer, sheet_name=name, index=False, header=False)
+            writer.sheets[name].column_dimensions["A"].width = 30
+            _keep_text(writer.sheets[name])
+    return buffer.getvalue()
+
+
+def _keep_text(sheet: Any) -> None:
+    for row in sheet.iter_rows():
+        for cell in row:
+            if cell.data_type in ("f", "e"):  # text that looks like a formula, or like an error such as #REF!
+                cell.data_type = "s"
 
 
 def _for_a_cell(value: Any) -> Any:

@@ -16,7 +16,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from peerfuse import LocalSwarm, Site
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.site import load_site
-from peerfuse.tables.reading import read_table
+from peerfuse.tables.files.read import read_table
 from peerfuse.tables.rows import Rows
 
 
@@ -182,4 +182,5 @@ def test_a_slow_black_box_is_asked_little_at_start_up(tmp_path):
     table = pd.DataFrame(np.random.default_rng(0).integers(0, 9, (50, 9)), columns=list("abcdefghy"))
     load_site("a", Site(alone := Counted()))
     load_site("a", Site(with_data := Counted(), train_data=csv(tmp_path, table.to_csv(index=False))))
-    assert alone.calls == 0 and with_data.calls <= 5
+    assert alone.calls == 0
+    assert with_data.calls <= 6  # of which one is to see that it beats a constant

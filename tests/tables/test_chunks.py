@@ -8,10 +8,11 @@ import pytest
 from openpyxl import load_workbook
 
 from peerfuse import InputError, PeerfuseWarning
-from peerfuse.tables import grid, reading
-from peerfuse.tables.reading import read_chunks, read_table
+from peerfuse.tables.files import grid
+from peerfuse.tables.files import read as reading
+from peerfuse.tables.files.read import read_chunks, read_table
+from peerfuse.tables.files.write import table_writer, write_table
 from peerfuse.tables.rows import Rows
-from peerfuse.tables.writing import table_writer, write_table
 
 
 @pytest.fixture(autouse=True)
@@ -78,4 +79,3 @@ def test_rows_of_one_layout_join():
     parts = [Rows.of(frame) for frame in frames]
     assert parts[0].layout == parts[1].layout != Rows.of(frames[0].assign(id=1.5)).layout
     pd.testing.assert_frame_equal(Rows.joined(parts).frame(), Rows.of(pd.concat(frames)).frame())
-    assert Rows.of([["2024-01-01T10:00+01:00"]]).layout != Rows.of([["2024-07-01T10:00+02:00"]]).layout

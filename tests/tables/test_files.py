@@ -7,8 +7,8 @@ from openpyxl import load_workbook
 
 from peerfuse import InputError, PeerfuseWarning
 from peerfuse.agents.config.settings import SwarmFile, read_settings
-from peerfuse.tables.reading import read_table
-from peerfuse.tables.writing import write_table
+from peerfuse.tables.files.read import read_table
+from peerfuse.tables.files.write import write_table
 
 CLEAN = pd.DataFrame({"id": ["007", "12"], "size": [1234.5, np.nan], "rate": [-0.25, 3.0], "job": ["cook", "?"]})
 
@@ -25,6 +25,7 @@ CLEAN = pd.DataFrame({"id": ["007", "12"], "size": [1234.5, np.nan], "rate": [-0
         "sep=|\nid|size|rate|job\n007|1234.5|-0.25|cook\nid|size|rate|job\n12||3|?\n",
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*blank row")
 def test_spellings_of_one_table(text, tmp_path):
     (tmp_path / "t.csv").write_bytes(text.encode())
     pd.testing.assert_frame_equal(read_table(tmp_path / "t.csv").frame, CLEAN, check_dtype=False)
@@ -55,6 +56,18 @@ def test_an_ambiguous_table_is_explained(data, complaint, tmp_path):
     (tmp_path / "t.csv").write_bytes(data)
     with pytest.raises(InputError, match=complaint):
         read_table(tmp_path / "t.csv")
+
+
+def test_blank_rows_are_counted_aloud_but_not_the_empty_lines_at_the_end(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n1,2\n,\n\n3,4\n\n\n")
+    with pytest.warns(PeerfuseWarning, match="2 blank rows"):
+        assert list(read_table(tmp_path / "t.csv").frame.a) == [1, 3]
+
+
+@pytest.mark.parametrize("texts", [["a", "", "b", ""], ["a b", "c; d", "e; f"], ["a;b", "c;d", "e"]], ids=str)
+def test_each_line_of_one_column_of_texts_is_a_row(texts, tmp_path):
+    (tmp_path / "t.csv").write_text(pd.DataFrame({"text": texts}).to_csv(index=False) + "\n")
+    assert list(read_table(tmp_path / "t.csv").cells.text) == texts
 
 
 def test_a_total_is_not_a_row(tmp_path):

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from peerfuse import InputError
 from peerfuse._types import Frozen
 from peerfuse.fusion.runtime import packing
-from peerfuse.tables.converting import convert
-from peerfuse.tables.reading import read_table
+from peerfuse.tables.convert import convert
+from peerfuse.tables.files.read import parse_table, read_table
 from peerfuse.tables.rows import Rows
 from peerfuse.tables.types import INTEGER, NUMBER, ColumnType, named_type
 
@@ -76,8 +76,13 @@ def test_a_date_is_read_in_any_spelling_that_leaves_no_doubt():
     read = convert(Rows.of(words).column("0"), named_type("datetime"))
     assert (read.column.times()[:5] == "2024-03-31").all()
     assert read.unreadable.tolist() == [False] * 5 + [True, True, False]
-    for other, month in (("31/03/2024", 4), ("03/31/2024", 3)):
-        assert convert(Rows.of(["03/04/2024", other]).column("0"), named_type("date")).column.times().month[0] == month
+
+
+@pytest.mark.parametrize(("other", "month"), [("31/03/2024", 4), ("03/31/2024", 3)])
+def test_only_in_a_file_does_one_date_show_the_order_of_another(other, month):
+    in_a_file = Rows.of(parse_table(f"day\n03/04/2024 10:30\n{other}\n".encode(), "")).column("day")
+    assert convert(in_a_file, named_type("date")).column.times()[0] == pd.Timestamp(2024, month, 7 - month, 10, 30)
+    assert convert(Rows.of(["03/04/2024", other]).column("0"), named_type("date")).unreadable.tolist() == [True, False]
 
 
 def test_a_time_without_a_zone_is_placed_only_where_the_site_says_so():

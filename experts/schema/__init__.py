@@ -1,0 +1,1 @@
+"""Finding out what a model takes, and giving it exactly that."""
