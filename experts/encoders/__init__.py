@@ -1,0 +1,1 @@
+"""Frozen public models that turn texts or images into rows of numbers."""
