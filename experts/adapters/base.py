@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from peerfuse.experts.inputs import ANY_FORM, FRAMES, Form
+import numpy as np
+
+from peerfuse._types import Array
+from peerfuse.experts.schema.inputs import ANY_FORM, FRAMES, Form
 from peerfuse.tables.types import ColumnType
 
 
 @dataclass(frozen=True)
 class Adapted:
-    """A model with scikit-learn's methods, and what it says of its own inputs.
+    """A model with scikit-learn's methods, or a Source, and what it says of its own inputs.
 
     `types` go by the column's position. A category with no levels there means that the model goes by codes, and
     has not kept the list.
@@ -25,6 +28,10 @@ class Adapted:
     opaque: bool = False  # as in `Inputs`
     may_give_std: bool = True  # False spares it a call with return_std
     warnings: tuple[str, ...] = ()
+    refusal: str = ""  # why its predictions are not of the target. The setting `output` overrules that
+    doubt: str = ""  # why they may not be: a warning, which `output` or an offset settles
+    offsets: Mapping[str, str | None] = field(default_factory=dict)  # "exposure" or "offset": the column, if known
+    forgets_gaps: bool = False  # whether it may have learned some value as a gap, and not kept which
 
 
 def by_attributes(model: Any) -> Adapted:
@@ -43,3 +50,7 @@ def library_of(model: Any) -> str:
 
 def descends_from(model: Any, library: str) -> bool:
     return any(kind.__module__.partition(".")[0] == library for kind in type(model).__mro__)
+
+
+def made_up_rows(shape: tuple[int, ...]) -> Array:
+    return np.random.default_rng(0).uniform(0, 1, (4, *shape))

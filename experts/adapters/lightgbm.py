@@ -4,17 +4,32 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.experts.adapters.boosters import BoosterClassifier, BoosterRegressor
-from peerfuse.experts.adapters.contract import Adapted
+from peerfuse.experts.adapters.base import Adapted
+from peerfuse.experts.adapters.objectives import RANKS, Link, off_centre, refusal, shifted, unknown
+from peerfuse.experts.outputs.source import Says, Scorer, only
 from peerfuse.tables.types import NUMBER, ColumnType
 
 MOST_FITS = 20_000  # ways of matching its lists of levels to its columns that are weighed
+GIVES: dict[str, tuple[Says, Link | None]] = {
+    **dict.fromkeys(("regression", "regression_l1", "huber", "fair", "mape", "quantile"), ("number", "identity")),
+    **dict.fromkeys(("poisson", "gamma", "tweedie"), ("number", "log")),
+    "binary": ("probabilities", "logit"),
+    "cross_entropy": ("share", "logit"),
+    **dict.fromkeys(("multiclass", "multiclassova"), ("probabilities", None)),
+}
+OTHERS = {"lambdarank": RANKS, "rank_xendcg": RANKS, "cross_entropy_lambda": "an intensity"}
+FROM_THE_AVERAGE = ("regression", "poisson", "gamma", "tweedie", "binary", "cross_entropy")
+NEEDS_OFFSET = (
+    "its model seems to have been fitted with init_score, which LightGBM doesn't keep; "
+    "set `offset` or `exposure` to that column, or `output` if there was none"
+)
 
 
 def read(path: Path) -> Any:
@@ -32,13 +47,18 @@ def adapt(model: Any) -> Adapted:
     summary = booster.dump_model(num_iteration=1)
     names = tuple(booster.feature_name())
     named = bool(booster.pandas_categorical) or not all(re.fullmatch(r"Column_\d+", name) for name in names)
+    objective, *options = summary.get("objective", "custom").split()
+    instead = off_centre([booster.params.get("alpha", 0.9)]) if objective == "quantile" else OTHERS.get(objective)
+    doubt = NEEDS_OFFSET if objective in FROM_THE_AVERAGE and _starts_from_elsewhere(booster, summary) else ""
     return Adapted(
-        model if is_wrapper else _with_methods(booster, summary),
+        _scorer(model, booster, objective, options, summary["num_class"]),
         names if named else None,
         len(names),
         types=_types(booster, summary),
         forms=("frame",) if named else ("array",),
         may_give_std=False,
+        refusal=refusal(objective, instead),
+        doubt=doubt if objective in GIVES else unknown(objective),
     )
 
 
@@ -81,20 +101,33 @@ def _best_fit(lists: list[Any], candidates: list[int], unordered: list[int], ran
     return best[0] if len(best) == 1 else None
 
 
-def _with_methods(booster: Any, summary: Any) -> BoosterRegressor:
-    objective = summary.get("objective", "custom").split()[0]
-    if objective == "binary":
-        return BoosterClassifier(booster, _predict, range(2))
-    if objective in ("multiclass", "multiclassova"):
-        return BoosterClassifier(booster, _shares, range(summary["num_class"]))
-    return BoosterRegressor(booster, _predict)
+def _starts_from_elsewhere(booster: Any, summary: Any) -> bool:
+    """Unless it is given init_score, its first tree holds the average, and is marked as not shrunk.
+
+    An average of zero is not added either. The first tree's root is then zero too, if it saw all the rows alike.
+    """
+    settings = dict(re.findall(r"^\[(\w+): (.*)\]$", booster.model_to_string(num_iteration=1), re.MULTILINE))
+    usual = {"boosting": "gbdt", "boost_from_average": "1", "bagging_freq": "0", "scale_pos_weight": "1"}
+    if not summary["tree_info"] or any(settings.get(name) != value for name, value in usual.items()):
+        return False
+    first = summary["tree_info"][0]
+    return bool(first["shrinkage"] != 1 and abs(first["tree_structure"].get("internal_value", 0)) > 1e-6)
 
 
-def _predict(booster: Any, rows: Any) -> Array:
-    return np.asarray(booster.predict(rows))
+def _scorer(model: Any, booster: Any, objective: str, options: list[str], count: int) -> Scorer:
+    """A scikit-learn class is taken at its word, unless its methods give something else than they say."""
+    says, link = GIVES.get(objective, ("linear", None))
+    takes_offset = link is not None and set(options) <= {"sigmoid:1"}
+    classes = range(max(2, count)) if says == "probabilities" or count > 1 else ()
+    is_plain = False
+    if hasattr(model, "predict_proba"):
+        is_plain = says != "linear" and objective != "multiclassova"
+        says, classes = "logits" if says == "linear" else "probabilities", model.classes_
+    elif model is not booster and count == 1 and says != "linear":
+        is_plain, says, classes = True, "number", ()
+    run = partial(_run, link=link or "identity")
+    return Scorer(model, run, only(says, classes, count), is_plain, takes_offset)
 
 
-def _shares(booster: Any, rows: Any) -> Array:
-    """One class against the rest, each, doesn't add up to one."""
-    proba = _predict(booster, rows)
-    return np.asarray(proba / proba.sum(axis=1, keepdims=True))
+def _run(model: Any, rows: Any, offset: Array | None = None, *, link: Link) -> Array:
+    return shifted(np.asarray(getattr(model, "booster_", model).predict(rows)), offset, link)

@@ -1,18 +1,19 @@
 """MLflow: a model's folder on this machine. It is opened by the library that made it, where we know that library."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import yaml
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.experts.adapters import onnx
-from peerfuse.experts.adapters.contract import Adapted
+from peerfuse.experts.adapters.base import Adapted
+from peerfuse.experts.outputs.source import ONLY, Output, Source, Trial, only
 from peerfuse.tables.names import match_names
 from peerfuse.tables.types import BOOLEAN, DATETIME, INTEGER, LABEL, NUMBER
 
@@ -35,14 +36,14 @@ class Logged:
     inputs: Any  # the schema in its signature, or None
 
 
-def read(folder: Path) -> Logged:
+def read(folder: Path, read_onnx: Callable[[Path], Any]) -> Logged:
     if not (folder / "MLmodel").is_file():
         raise InputError(f"{folder} is a folder with no MLmodel file; set `model` to a file, or to an MLflow model")
     flavours = yaml.safe_load((folder / "MLmodel").read_text("utf-8"))["flavors"]
     inputs = importlib.import_module("mlflow.models").Model.load(str(folder)).get_input_schema()
 
     if "onnx" in flavours:
-        return Logged(onnx.read(folder / flavours["onnx"]["data"]), inputs)
+        return Logged(read_onnx(folder / flavours["onnx"]["data"]), inputs)
     for flavour in FLAVOURS:
         if flavour in flavours:
             return Logged(importlib.import_module(f"mlflow.{flavour}").load_model(str(folder)), inputs)
@@ -72,13 +73,24 @@ def adapt(logged: Logged, adapt_inner: Callable[[Any], Adapted]) -> Adapted:
 
 
 @dataclass(frozen=True)
-class _Function:
+class _Function(Source):
     """A model of the flavour python_function. MLflow won't narrow a float64 to the float32 of a signature."""
 
     model: Any
     inputs: Any
 
-    def predict(self, rows: Any) -> Array:
+    def outputs(self, trial: Trial) -> list[Output]:
+        try:
+            return [Output.seen(name, values) for name, values in trial(self.infer).items()]
+        except InputError:  # made-up rows prove nothing, and the site's own are tried again
+            return [only(None)]
+
+    def infer(self, rows: Any, names: Sequence[str] = ()) -> dict[str, Array]:
+        said = self._predict(rows)
+        named = said if isinstance(said, dict | pd.DataFrame) and len(list(said)) > 1 else {ONLY: said}
+        return {str(name): _matrix(values, len(rows)) for name, values in named.items()}
+
+    def _predict(self, rows: Any) -> Any:
         if self.inputs is not None and self.inputs.is_tensor_spec():
             rows = rows.astype(self.inputs.inputs[0].type)
         elif self.inputs is not None and self.inputs.has_input_names():
@@ -88,4 +100,9 @@ class _Function:
                     kind == "integer" and (rows[column.name].astype(np.int32) == rows[column.name]).all()
                 ):
                     rows[column.name] = rows[column.name].astype(column.type.to_numpy())
-        return np.asarray(self.model.predict(rows))
+        return self.model.predict(rows)
+
+
+def _matrix(values: Any, count: int) -> Array:
+    matrix = np.asarray(next(iter(values.values())) if isinstance(values, dict) else values).reshape(count, -1)
+    return matrix.astype(object) if matrix.dtype.kind == "U" else matrix

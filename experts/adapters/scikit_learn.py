@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from peerfuse.experts.adapters.contract import Adapted, by_attributes, library_of
+from peerfuse.experts.adapters.base import Adapted, by_attributes, library_of
+from peerfuse.experts.adapters.objectives import off_centre, refusal
+from peerfuse.experts.outputs.source import Scorer
 from peerfuse.tables.types import NUMBER, TEXT, ColumnType, type_of_levels
 
 Route = dict[int, int]  # for a column's position at one step, its position in the rows
 PROSE = replace(TEXT, levels=("",))  # to a vectorizer, an empty cell is an empty text
 VECTORIZERS = ("CountVectorizer", "TfidfVectorizer", "HashingVectorizer")
+BOOSTERS = ("xgboost", "lightgbm", "catboost")
 THRESHOLDED = ("FixedThresholdClassifier", "TunedThresholdClassifierCV")
 # The attributes in which a wrapper keeps the fitted models that get its columns as they are.
 WRAPPED = ("best_estimator_", "regressor_", "calibrated_classifiers_", "estimator_", "estimators_")
@@ -27,8 +31,39 @@ def adapt(model: Any, adapt_other: Callable[[Any], Adapted]) -> Adapted:
     walk.follow([model], {place: place for place in range(adapted.width or 0)})
     types = {place: kind for place, kind in walk.types.items() if place not in walk.unknown or kind != NUMBER}
     opaque = bool(walk.unknown) or adapted.width is None
-    may_give_std = library_of(last_step(model)) not in ("xgboost", "lightgbm", "catboost")
-    return replace(adapted, types=types, opaque=opaque, may_give_std=may_give_std, warnings=_dropped_threshold(model))
+    adapted = replace(adapted, types=types, opaque=opaque, warnings=_dropped_threshold(model))
+
+    before, last = _unrolled(model)
+    if library_of(last) not in BOOSTERS:
+        return replace(adapted, refusal=refusal("quantile", _quantile_of(last)))
+    inner = adapt_other(last)
+    if isinstance(scorer := inner.model, Scorer):
+        run = partial(_run_after, before, partial(scorer.run, scorer.native))
+        adapted = replace(adapted, model=replace(scorer, native=model, run=run))
+    return replace(adapted, may_give_std=inner.may_give_std, refusal=inner.refusal, doubt=inner.doubt)
+
+
+def _unrolled(model: Any) -> tuple[list[Any], Any]:
+    """The steps that the rows go through in turn, and the model whose answer is then given as it is."""
+    if is_pipeline(model):
+        before, last = _unrolled(model.steps[-1][1])
+        return [*(step for _, step in model.steps[:-1]), *before], last
+    if hasattr(model, "best_estimator_") or type(model).__name__ == "FrozenEstimator":
+        return _unrolled(_wrapped(model)[0])
+    return [], model
+
+
+def _run_after(before: list[Any], run: Callable[..., Any], _: Any, rows: Any, *offset: Any) -> Any:
+    for step in before:
+        if hasattr(step, "transform"):  # a sampler has none, nor has "passthrough"
+            rows = step.transform(rows)
+    return run(rows, *offset)
+
+
+def _quantile_of(model: Any) -> str | None:
+    if type(model).__name__ != "QuantileRegressor" and getattr(model, "loss", None) != "quantile":
+        return None
+    return off_centre([model.quantile if hasattr(model, "quantile") else model.alpha])
 
 
 def is_pipeline(model: Any) -> bool:

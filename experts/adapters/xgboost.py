@@ -2,28 +2,43 @@
 
 import itertools
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.errors import InputError
-from peerfuse.experts.adapters.boosters import BoosterClassifier, BoosterRegressor, BoosterVoter
-from peerfuse.experts.adapters.contract import Adapted
+from peerfuse.experts.adapters.base import Adapted
+from peerfuse.experts.adapters.objectives import RANKS, SEVERAL, SURVIVAL, off_centre, refusal, unknown
+from peerfuse.experts.outputs.source import Says, Scorer, only
 from peerfuse.tables.types import NUMBER, ColumnType
+
+REGRESSIONS = ("squarederror", "squaredlogerror", "pseudohubererror", "absoluteerror", "quantileerror", "linear")
+GIVES: dict[str, Says] = {
+    **{f"reg:{loss}": "number" for loss in (*REGRESSIONS, "gamma", "tweedie")},
+    "count:poisson": "number",
+    "reg:logistic": "share",
+    "binary:logistic": "probabilities",
+    "binary:logitraw": "logits",
+    "binary:hinge": "label",
+    "multi:softprob": "probabilities",
+    "multi:softmax": "logits",  # it is asked for its margins
+}
+OTHERS = {"survival": SURVIVAL, "rank": RANKS}  # by the first word of the objective
 
 
 def read(path: Path) -> Any:
-    """As the class that saved it. After early stopping, the scikit-learn classes stop at the best tree."""
+    """As the class that saved it, which tells whether its probabilities are those of a class."""
     import xgboost
 
     booster = xgboost.Booster(model_file=path)
-    if (saved_by := booster.attr("scikit_learn")) is None:
-        return booster
-    model = xgboost.XGBClassifier() if "classifier" in saved_by.lower() else xgboost.XGBRegressor()
-    model.load_model(path)
-    return model
+    saved_by = (booster.attr("scikit_learn") or "").lower()
+    for word, kind in {"classifier": xgboost.XGBClassifier, "regressor": xgboost.XGBRegressor}.items():
+        if word in saved_by:
+            (model := kind()).load_model(path)
+            return model
+    return booster
 
 
 def adapt(model: Any) -> Adapted:
@@ -36,14 +51,28 @@ def adapt(model: Any) -> Adapted:
     types = dict.fromkeys(range(width), NUMBER)
     if names and "c" in (booster.feature_types or ()):  # without names, it was given the codes themselves
         types |= _categories(booster)
+
+    settings = json.loads(booster.save_config())["learner"]
+    objective, instead = settings["objective"]["name"], _instead(settings)
+    is_custom = callable(getattr(model, "objective", None))  # the Booster then names the default objective
     return Adapted(
-        model if is_wrapper else _with_methods(booster),
+        _scorer(model, booster, objective, int(settings["learner_model_param"]["num_class"])),
         names and tuple(names),
         width,
         types=types,
         forms=("frame",) if names else ("array",),
         may_give_std=False,
+        refusal=refusal(objective, instead),
+        doubt=unknown("a function") if is_custom else "" if objective in GIVES else unknown(objective),
+        forgets_gaps=True,
     )
+
+
+def trees_in_use(booster: Any) -> Any:
+    """After early stopping, the scikit-learn classes stop at the best tree, and a Booster has to be told to."""
+    best = booster.attr("best_iteration")
+    is_linear = json.loads(booster.save_config())["learner"]["gradient_booster"]["name"] == "gblinear"
+    return booster if best is None or is_linear else booster[: int(best) + 1]
 
 
 def learner(booster: Any) -> Any:
@@ -71,31 +100,41 @@ def _levels(stored: Any) -> tuple[Any, ...]:
     return tuple(text[start:end] for start, end in itertools.pairwise(stored["offsets"]))
 
 
-def _with_methods(booster: Any) -> BoosterRegressor:
-    settings = json.loads(booster.save_config())["learner"]
-    objective, sizes = settings["objective"]["name"], settings["learner_model_param"]
-    if int(sizes["num_target"]) > 1:
-        raise InputError("the model predicts several targets; a swarm fuses one")
-    if objective == "binary:logistic":
-        return BoosterClassifier(booster, _predict, range(2))
-    if objective == "binary:hinge":
-        return BoosterVoter(booster, _predict, range(2))
-    if objective == "binary:logitraw":
-        return BoosterClassifier(booster, _from_margins, range(2))
-    if int(sizes["num_class"]) > 1:
-        run = _predict if objective == "multi:softprob" else _from_margins
-        return BoosterClassifier(booster, run, range(int(sizes["num_class"])))
-    return BoosterRegressor(booster, _predict)
+def _instead(settings: Any) -> str | None:
+    """What it predicts, if that is not one target."""
+    objective = settings["objective"]
+    if "quantile_loss_param" in objective:
+        levels = objective["quantile_loss_param"]["quantile_alpha"].strip("[]()").split(",")
+        return off_centre([float(level) for level in levels])
+    if int(settings["learner_model_param"]["num_target"]) > 1:
+        return SEVERAL
+    return OTHERS.get(objective["name"].partition(":")[0])
 
 
-def _predict(booster: Any, rows: Any, margins: bool = False) -> Array:
+def _scorer(model: Any, booster: Any, objective: str, count: int) -> Scorer:
+    """A scikit-learn class is taken at its word, unless its methods give something else than they say."""
+    says = GIVES.get(objective, "linear")
+    if hasattr(model, "predict_proba") and objective != "binary:logitraw":
+        output = only("probabilities", model.classes_, len(model.classes_))
+        return Scorer(model, _probabilities, output, is_plain=True, takes_offset=count < 2)
+    if model is not booster and count < 2 and says in ("number", "share", "probabilities"):
+        return Scorer(model, _predictions, only("number"), is_plain=True, takes_offset=True)
+
+    classes = () if says in ("number", "share", "linear") and count < 2 else range(max(2, count))
+    run = partial(_run, missing=getattr(model, "missing", np.nan), margins=says == "logits")
+    return Scorer(trees_in_use(booster), run, only(says, classes, max(1, count)), takes_offset=count < 2)
+
+
+def _probabilities(model: Any, rows: Any, offset: Array | None = None) -> Any:
+    return model.predict_proba(rows, base_margin=offset)
+
+
+def _predictions(model: Any, rows: Any, offset: Array | None = None) -> Any:
+    return model.predict(rows, base_margin=offset)
+
+
+def _run(booster: Any, rows: Any, offset: Array | None = None, *, missing: float, margins: bool) -> Any:
     import xgboost
 
-    return np.asarray(booster.predict(xgboost.DMatrix(rows, enable_categorical=True), output_margin=margins))
-
-
-def _from_margins(booster: Any, rows: Any) -> Array:
-    from scipy.special import expit, softmax
-
-    margins = _predict(booster, rows, margins=True)
-    return np.asarray(expit(margins) if margins.ndim == 1 else softmax(margins, axis=1))
+    matrix = xgboost.DMatrix(rows, missing=missing, base_margin=offset, enable_categorical=True)
+    return booster.predict(matrix, output_margin=margins)

@@ -2,7 +2,9 @@
 
 import contextlib
 import importlib
+import io
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,17 +12,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from peerfuse.experts.adapters.contract import descends_from, library_of
-from peerfuse.experts.adapters.onnx import OnnxModel
-from peerfuse.experts.adapters.onnx_graph import require_onnx
-from peerfuse.experts.adapters.scikit_learn import last_step
+from peerfuse.experts.adapters.base import descends_from, library_of
+from peerfuse.experts.adapters.pytorch import TorchModel, for_answering
+from peerfuse.experts.adapters.scikit_learn import BOOSTERS, last_step
+from peerfuse.experts.adapters.xgboost import trees_in_use
+from peerfuse.experts.onnx.graph import require_onnx
+from peerfuse.experts.onnx.model import OnnxModel
+from peerfuse.experts.outputs.offsets import WithOffset
+from peerfuse.experts.outputs.source import ONLY
 from peerfuse.experts.vote import ModelFailure
 from peerfuse.tables.names import label
 from peerfuse.tables.types import ColumnType
 
 OPSETS = {"": 17, "ai.onnx.ml": 3}
 REMOVED_FROM_SKLEARN = ("PassiveAggressiveClassifier", "PassiveAggressiveRegressor")  # in 1.10
-BOOSTERS = ("xgboost", "lightgbm", "catboost")
 
 
 class Port(NamedTuple):
@@ -34,22 +39,40 @@ def conversions(model: Any, ports: Sequence[Port], takes_texts: bool) -> list[Ca
     """The ways of converting it that are worth trying, the likeliest first. Raises ModelFailure if there is none."""
     if isinstance(model, OnnxModel):
         return [lambda: model.data]
-    if hasattr(model, "to_onnx"):
-        return [model.to_onnx]
+    if isinstance(model, TorchModel):
+        return [lambda: of_network(model)]
+    if hasattr(own := getattr(model, "native", model), "to_onnx"):
+        return [own.to_onnx]
     if times := [port.name for port in ports if port.type.kind in ("datetime", "duration")]:
         raise ModelFailure(f"ONNX has no type for the times in {times[0]!r}")
 
-    booster = getattr(model, "native", model)
-    if library := next((library for library in BOOSTERS if descends_from(booster, library)), None):
+    if isinstance(getattr(model, "run", None), WithOffset):
+        raise ModelFailure("the converters leave out an exposure or offset")
+
+    model = getattr(model, "native", model)
+    if library := next((library for library in BOOSTERS if descends_from(model, library)), None):
         return [lambda: _of_booster(model, library, ports)]
     if not hasattr(model, "get_params"):
-        raise ModelFailure(f"there is no converter for a {type(getattr(model, 'results', model)).__name__}")
+        raise ModelFailure(f"there is no converter for a {type(model).__name__}")
 
     by_column = [lambda: _of_scikit_learn(model, ports, one_matrix=False, takes_texts=takes_texts)]
     if any(port.type.holds_words for port in ports):
         return by_column
     as_matrix = [lambda: _of_scikit_learn(model, ports, one_matrix=True, takes_texts=False)]
     return by_column + as_matrix if "ColumnTransformer" in repr(type(_first_step(model))) else as_matrix + by_column
+
+
+def of_network(model: TorchModel) -> bytes:
+    import torch
+
+    require_onnx()
+    if model.device.type != "cpu" or model.dtype in (torch.float16, torch.bfloat16):
+        model = model.copy("cpu")
+    buffer, example = io.BytesIO(), (model.tensor(np.zeros((2, *model.shape))),)
+    names = {"input_names": ["rows"], "output_names": [ONLY], "dynamic_axes": {"rows": {0: "n"}, ONLY: {0: "n"}}}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(for_answering(model.module), example, buffer, dynamo=False, **names)
+    return buffer.getvalue()
 
 
 def _first_step(model: Any) -> Any:
@@ -71,7 +94,7 @@ def _of_scikit_learn(model: Any, ports: Sequence[Port], one_matrix: bool, takes_
     else:
         inputs = [(port.name, tensor(port.type)) for port in ports]
     _teach_boosters(skl2onnx)
-    with _without_feature_names(last_step(model)):
+    with _without_feature_names(last_step(model)), _with_booleans_as_integers():
         # A graph with no name gets a random one, and would count as a new model at every visit.
         graph = skl2onnx.convert_sklearn(model, "model", inputs, target_opset=OPSETS)
     _mend_gaps(graph, last_step(getattr(model, "best_estimator_", model)))
@@ -118,6 +141,23 @@ def _without_feature_names(model: Any) -> Any:
             model._Booster = booster
 
 
+@contextlib.contextmanager
+def _with_booleans_as_integers() -> Any:
+    """skl2onnx lists booleans among a tree's integers. protobuf 7 refuses them, and onnx casts them only since 1.24."""
+    helper = require_onnx()[0].helper
+    original = helper.make_attribute
+
+    def make_attribute(key: str, value: Any, *args: Any, **options: Any) -> Any:
+        value = list(map(int, value)) if key == "nodes_missing_value_tracks_true" else value
+        return original(key, value, *args, **options)
+
+    helper.make_attribute = make_attribute
+    try:
+        yield
+    finally:
+        helper.make_attribute = original
+
+
 def _unnamed(booster: Any) -> Any:
     """onnxmltools reads a dump of the trees, which leaves out or rounds the thresholds of booleans and integers."""
     copy = booster.copy()
@@ -149,31 +189,23 @@ def _teach_boosters(skl2onnx: Any) -> None:
 def _of_booster(model: Any, library: str, ports: Sequence[Port]) -> bytes:
     onnx, _ = require_onnx()
     if library == "catboost":
-        if any(port.type.holds_words for port in ports) or getattr(model, "native", model).get_cat_feature_indices():
+        if any(port.type.holds_words for port in ports) or model.get_cat_feature_indices():
             raise ModelFailure("CatBoost exports no categorical or text features")
         with TemporaryDirectory() as folder:
-            getattr(model, "native", model).save_model(f"{folder}/model.onnx", format="onnx")
+            model.save_model(f"{folder}/model.onnx", format="onnx")
             return Path(folder, "model.onnx").read_bytes()
 
     import_skl2onnx()  # onnxmltools imports it
     tools = importlib.import_module("onnxmltools")
     matrix = importlib.import_module("onnxmltools.convert.common.data_types").FloatTensorType([None, len(ports)])
     if library == "xgboost":
-        graph = tools.convert_xgboost(_unnamed(_trees_in_use(model)), "model", [("rows", matrix)])
+        booster = trees_in_use(model.get_booster() if hasattr(model, "get_booster") else model)
+        graph = tools.convert_xgboost(_unnamed(booster), "model", [("rows", matrix)])
     else:
-        booster = model.native if hasattr(model, "native") else model.booster_
-        graph = tools.convert_lightgbm(booster, "model", [("rows", matrix)], zipmap=False)
+        graph = tools.convert_lightgbm(getattr(model, "booster_", model), "model", [("rows", matrix)], zipmap=False)
     if any(port.type.kind == "category" for port in ports):
         _code_categories(onnx, graph, ports)
     return bytes(graph.SerializeToString())
-
-
-def _trees_in_use(model: Any) -> Any:
-    """After early stopping, XGBoost's scikit-learn classes stop at the best tree."""
-    if not hasattr(model, "get_booster"):
-        return model.native
-    best = getattr(model, "best_iteration", None)
-    return model.get_booster() if best is None else model.get_booster()[: best + 1]
 
 
 def _code_categories(onnx: Any, model: Any, ports: Sequence[Port]) -> None:

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from peerfuse.errors import InputError, one_line
-from peerfuse.experts.adapters.onnx import OnnxModel, describe
-from peerfuse.experts.adapters.onnx_graph import require_onnx
-from peerfuse.experts.adapters.to_onnx import Port, conversions
-from peerfuse.experts.expert import Expert
-from peerfuse.experts.inputs import Inputs
-from peerfuse.experts.sandbox import MAX_MODEL_BYTES, check_graph
+from peerfuse.experts.expert import Expert, ExpertKind
+from peerfuse.experts.onnx.convert import Port, conversions
+from peerfuse.experts.onnx.model import OnnxModel, describe
+from peerfuse.experts.onnx.outputs import with_meaning
+from peerfuse.experts.onnx.sandbox import MAX_MODEL_BYTES, check_graph
+from peerfuse.experts.outputs.meaning import Interpreted, Meaning, interpreted, source_of
+from peerfuse.experts.outputs.settle import Told, settle_meaning
+from peerfuse.experts.outputs.source import Scorer
+from peerfuse.experts.schema.inputs import Inputs
 from peerfuse.experts.vote import ModelFailure, Vote
 from peerfuse.tables.rows import Rows
 from peerfuse.tables.types import LABEL, NUMBER
@@ -30,7 +33,7 @@ ROW_OPERATORS = {"SVMClassifier", "SVMRegressor", "Scan", "TopK"}
 def holds_rows(model: Any, depth: int = 0) -> bool:
     """Whether it, or a model inside it, keeps training rows, as neighbours, support vectors and GPs do."""
     if isinstance(model, OnnxModel):
-        return any(node.op_type in ROW_OPERATORS for node in require_onnx()[0].load_from_string(model.data).graph.node)
+        return any(node.op_type in ROW_OPERATORS for node in model.graph().graph.node)
     if isinstance(model, list | tuple | dict):
         inner = list(model.values() if isinstance(model, dict) else model)
     else:
@@ -43,7 +46,7 @@ def holds_rows(model: Any, depth: int = 0) -> bool:
 def export(expert: Expert, rows: Rows) -> bytes:
     """`rows` are the site's own, tidy. Raises ModelFailure with the reason if no graph answers as the model does."""
     try:
-        ways = conversions(expert.model, _ports(expert.inputs, rows), "texts" in expert.inputs.forms[:1])
+        ways = conversions(source_of(expert.model), _ports(expert.inputs, rows), "texts" in expert.inputs.forms[:1])
     except ModelFailure as failure:
         raise _unconvertible(str(failure)) from None
 
@@ -53,8 +56,7 @@ def export(expert: Expert, rows: Rows) -> bytes:
             with warnings.catch_warnings(action="ignore"):
                 data = bytes(convert())
             check_graph(data)
-            _check_parity(expert, data, rows)
-            return data
+            return _checked(expert, data, rows)
         except InputError as error:
             raise ModelFailure(f"its model can't be shared: {error}") from None
         except ModelFailure as failure:
@@ -91,15 +93,33 @@ def _ports(inputs: Inputs, rows: Rows) -> list[Port]:
     return [Port(name, kind) for name, kind in zip(inputs.own_names or rows.names, types, strict=True)]
 
 
-def _check_parity(expert: Expert, data: bytes, rows: Rows) -> None:
-    """On the site's rows, and on the same with gaps put in: a model may have learned gaps that they lack."""
+def _checked(expert: Expert, data: bytes, rows: Rows) -> bytes:
+    """The graph, with its meaning written in it."""
     if len(data) > MAX_MODEL_BYTES:
         raise ModelFailure(f"it is over the limit of {MAX_MODEL_BYTES >> 20} MiB")
-    if isinstance(expert.model, OnnxModel):
-        return
-    inputs = graph_inputs(data, rows.names, named=True)
-    graph = Expert(_AsSandboxed(OnnxModel(data)), "classifier" if expert.classes else "point", inputs, expert.classes)
+    if isinstance(source_of(expert.model), OnnxModel):
+        return with_meaning(data, expert.model.meaning)
+    converted = OnnxModel(data)
+    meaning, inputs = _meaning_of(converted, expert), graph_inputs(data, rows.names, named=True)
+    kind: ExpertKind = "classifier" if expert.classes else "point"
+    _check_parity(expert, Expert(interpreted(converted, meaning), kind, inputs, expert.classes), rows)
+    return with_meaning(data, meaning)
 
+
+def _meaning_of(converted: OnnxModel, expert: Expert) -> Meaning:
+    """A network keeps its output, and a library's converter makes its own. The check of parity judges either."""
+    model = expert.model
+    if isinstance(model, Interpreted) and not isinstance(model.source, Scorer):
+        return model.meaning
+    told = Told(labels=expert.classes) if expert.classes else Told("number")
+    try:
+        return settle_meaning(converted.outputs(), told, [])
+    except InputError as error:
+        raise ModelFailure(str(error)) from None
+
+
+def _check_parity(expert: Expert, graph: Expert, rows: Rows) -> None:
+    """On the site's rows, and on the same with gaps put in: a model may have learned gaps that they lack."""
     wanted, said = expert.vote(rows), graph.vote(rows)
     if not (wanted.ok & said.ok).any():
         raise ModelFailure(f"the converted model answers none of the site's rows: {said.why or wanted.why}")
@@ -132,10 +152,3 @@ def _with_gaps(rows: Rows) -> list[tuple[str, Rows]]:
         values[:, place] = np.nan
         gappy.append((rows.names[place], replace(some, values=values)))
     return gappy
-
-
-class _AsSandboxed:
-    """A graph is asked just so at the other sites."""
-
-    def __init__(self, graph: OnnxModel) -> None:
-        self.predict, self.predict_proba = graph.predict, graph.probabilities

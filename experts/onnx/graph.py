@@ -1,6 +1,5 @@
 """What an ONNX graph says of itself, read without running it."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -70,31 +69,3 @@ def input_type(model: Any, entry: Any) -> ColumnType:
             if attribute.name in ("cats_strings", "keys_strings"):
                 levels |= dict.fromkeys(word.decode() for word in attribute.strings if word)
     return ColumnType("label", tuple(levels)) if levels else TEXT
-
-
-def listed_classes(model: Any, label_output: str | None) -> list[Any] | None:
-    """From its metadata, from the table that its labels are looked up in, or from a classifier or ZipMap in it."""
-    for entry in model.metadata_props:
-        if entry.key == "classes":
-            return list(json.loads(entry.value))
-    if label_output and (table := _label_table(model, label_output)) is not None:
-        return table
-    for node in reversed(model.graph.node):
-        for attribute in node.attribute:
-            if attribute.name.startswith("classlabels_") and (attribute.ints or attribute.strings):
-                return list(attribute.ints) or [name.decode() for name in attribute.strings]
-    return None
-
-
-def _label_table(model: Any, name: str) -> list[Any] | None:
-    onnx, _ = require_onnx()
-    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
-    for node in reversed(model.graph.node):
-        if name not in node.output:
-            continue
-        if node.op_type in ("ArrayFeatureExtractor", "Gather") and node.input[0] in tensors:
-            return list(onnx.numpy_helper.to_array(tensors[node.input[0]]).ravel().tolist())
-        if node.op_type not in CARRIERS:
-            break
-        name = node.input[0]
-    return None

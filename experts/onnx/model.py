@@ -1,6 +1,7 @@
-"""ONNX: a graph, made to look like a scikit-learn model."""
+"""ONNX: a graph, as a source of named outputs."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +10,11 @@ import pandas as pd
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.experts.adapters.contract import Adapted
-from peerfuse.experts.adapters.onnx_graph import (
-    input_type,
-    inputs_of,
-    listed_classes,
-    require_onnx,
-    row_shape,
-    weight_files,
-)
-from peerfuse.experts.adapters.scores import are_probabilities, made_up_rows, softmax
-from peerfuse.tables.grid import MAX_COLUMNS
-from peerfuse.tables.names import label
+from peerfuse.experts.adapters.base import Adapted, made_up_rows
+from peerfuse.experts.onnx.graph import input_type, inputs_of, require_onnx, row_shape, weight_files
+from peerfuse.experts.onnx.outputs import counted_classes, last_operators_say, listed_classes
+from peerfuse.experts.outputs.source import Output, Source, Trial
+from peerfuse.tables.files.grid import MAX_COLUMNS
 from peerfuse.tables.types import NUMBER
 
 __all__ = ["OnnxModel", "adapt", "describe", "read", "require_onnx"]
@@ -58,86 +52,63 @@ def describe(model: Any, data: bytes) -> Adapted:
     return Adapted(model, names, len(types), types=dict(enumerate(types)), forms=("array" if is_matrix else "frame",))
 
 
-class OnnxModel:
-    """A classifier has `classes_`. It has `predict_proba` too, unless it gives only labels and raw scores."""
-
+class OnnxModel(Source):
     def __init__(self, data: bytes) -> None:
-        onnx, runtime = require_onnx()
+        _, runtime = require_onnx()
         options = runtime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 4
         self.data = data
         self._session = runtime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
         self._inputs = self._session.get_inputs()
+        self._outputs = [entry for entry in self._session.get_outputs() if entry.name != "class_labels"]
+        self.fractional = [entry.name for entry in self._outputs if "float" in entry.type or "double" in entry.type]
+        self._zipped = listed_classes(self.graph(), None) if any("map" in e.type for e in self._outputs) else None
 
-        outputs = [entry for entry in self._session.get_outputs() if entry.name != "class_labels"]
-        self._scores = [entry.name for entry in outputs if "float" in entry.type or "double" in entry.type]
-        self._label = next((entry.name for entry in outputs if entry.name not in self._scores), None)
-        self._gives_logits: bool | None = None  # None where only the rows asked can tell
+    def graph(self) -> Any:
+        return require_onnx()[0].load_from_string(self.data)
 
-        graph = onnx.load_from_string(data)
-        classes = listed_classes(graph, self._label)
-        ends_in_a_regressor = any(node.op_type.endswith("Regressor") for node in graph.graph.node[-2:])
-        if classes is None and len(self._scores) == 1 and not ends_in_a_regressor:
-            classes = self._unnamed_classes(next(entry for entry in outputs if entry.name in self._scores))
-        if classes is not None:
-            self.classes_ = classes
-            self._settle_scores()
+    def outputs(self, trial: Trial | None = None) -> list[Output]:
+        """A graph lists its inputs, so it makes up rows of its own."""
+        graph, tried, found = self.graph(), self._on_made_up_rows(), []
+        for entry in self._outputs:
+            values, says = tried.get(entry.name), last_operators_say(graph, entry.name)
+            declared = math.prod(size for size in (entry.shape or ())[1:] if isinstance(size, int))
+            width = len(self._zipped) if self._zipped and "map" in entry.type else declared
+            if entry.name in self.fractional:
+                classes = listed_classes(graph, None)
+            elif classes := listed_classes(graph, entry.name) or counted_classes(graph, entry.name):
+                says, classes = "label", [False, True] if "bool" in entry.type else classes
+            elif says is None:
+                says = "label"
+            found.append(
+                Output(entry.name, width if values is None else values.shape[1], says, tuple(classes or ()), values)
+            )
+        return found
 
-    def _unnamed_classes(self, scores: Any) -> list[int] | None:
-        width = scores.shape[-1] if len(scores.shape or ()) > 1 else 1
-        if not isinstance(width, int) and (trial := self._on_made_up_rows()) is not None:
-            width = trial.shape[1]
-        return list(range(width)) if isinstance(width, int) and width > 1 else None
+    def infer(self, rows: Any, names: Sequence[str]) -> dict[str, Array]:
+        return self._infer(self._split(rows), list(names))
 
-    def _settle_scores(self) -> None:
-        trial = self._on_made_up_rows() if self._scores else None
-        if trial is not None:
-            self._gives_logits = trial.shape[1] != len(self.classes_) or not are_probabilities(trial)
-        if self._scores and not (self._label and self._gives_logits):
-            self.predict_proba = self._probabilities
+    def _infer(self, parts: list[Array], names: list[str]) -> dict[str, Array]:
+        said = zip(names, self._run(names, parts), strict=True)
+        return {name: self._unzipped(values).reshape(len(parts[0]), -1) for name, values in said}
 
-    def _on_made_up_rows(self) -> Array | None:
+    def _unzipped(self, values: Any) -> Array:
+        """ZipMap gives a dictionary for each row."""
+        if isinstance(values, list) and values and isinstance(values[0], dict):
+            keys = self._zipped if self._zipped and self._zipped[0] in values[0] else list(values[0])
+            values = [[row[key] for key in keys] for row in values]
+        return np.asarray(values)
+
+    def _on_made_up_rows(self) -> dict[str, Array]:
+        """Nothing, if it refuses them."""
+        shapes = [[size if isinstance(size, int) else 1 for size in entry.shape[1:]] for entry in self._inputs]
+        parts = [made_up_rows(tuple(shape)) for shape in shapes]
+        parts = [part if "float" in e.type else np.floor(part) for e, part in zip(self._inputs, parts, strict=True)]
         try:
-            shapes = [[size if isinstance(size, int) else 1 for size in entry.shape[1:]] for entry in self._inputs]
-            parts = [made_up_rows(tuple(shape)) for shape in shapes]
-            parts = [part if "float" in e.type else np.floor(part) for e, part in zip(self._inputs, parts, strict=True)]
-            return self._score_matrix(parts)
+            return self._infer(parts, [entry.name for entry in self._outputs])
         except Exception:
-            return None
-
-    def predict(self, rows: Any, return_std: bool = False) -> Any:
-        parts = self._split(rows)
-        if return_std:
-            mean, std = self._run(self._scores, parts)
-            return np.ravel(mean), np.ravel(std)
-        is_label = self._label and (hasattr(self, "classes_") or not self._scores)
-        said = np.asarray(self._run([self._label if is_label else self._scores[0]], parts)[0])
-        return said.ravel() if said.size == len(rows) else said.reshape(len(rows), -1)
-
-    def probabilities(self, rows: Any) -> Array:
-        """As `predict_proba`, or else a one for the class that it names."""
-        if hasattr(self, "predict_proba"):
-            return self.predict_proba(rows)
-        said = np.array([label(value) for value in self.predict(rows)])
-        return np.asarray(said[:, None] == [label(value) for value in self.classes_], np.float64)
-
-    def _probabilities(self, rows: Any) -> Array:
-        scores = self._score_matrix(self._split(rows))
-        if self._gives_logits is None and self._label is None and not are_probabilities(scores):
-            self._gives_logits = True
-        return softmax(scores) if self._gives_logits else scores
-
-    def _score_matrix(self, parts: list[Array]) -> Array:
-        """From one tensor, from ZipMap's dictionary for each row, or from an output for each class."""
-        one_each = len(self._scores) == len(getattr(self, "classes_", ()))
-        outputs = self._run(self._scores if one_each else self._scores[-1:], parts)
-        if isinstance(outputs[0], list):
-            rows = [
-                list(map(row.get, self.classes_)) if self.classes_[0] in row else [*row.values()] for row in outputs[0]
-            ]
-            return np.array(rows, np.float64)
-        return np.hstack([np.asarray(output, np.float64).reshape(len(parts[0]), -1) for output in outputs])
+            return {}
 
     def _split(self, rows: Any) -> list[Array]:
         """The rows' columns, in the inputs' order, shared out among the inputs."""

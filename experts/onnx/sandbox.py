@@ -18,14 +18,18 @@ import numpy as np
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError, one_line
-from peerfuse.experts.adapters.onnx import OnnxModel
-from peerfuse.experts.adapters.onnx_graph import parts_of, require_onnx
 from peerfuse.experts.expert import ModelFailure
+from peerfuse.experts.onnx.graph import parts_of, require_onnx
+from peerfuse.experts.onnx.model import OnnxModel
+from peerfuse.experts.onnx.outputs import written_meaning
+from peerfuse.experts.onnx.released import released_meaning
+from peerfuse.experts.outputs.meaning import Interpreted, Meaning
 
 MAX_MODEL_BYTES = 64 << 20
 MEMORY_BYTES = 2 << 30  # on top of what the libraries take
 SECONDS = 20.0  # for one batch
 BATCH, BATCH_VALUES = 1000, 1 << 20  # rows, and values in all
+MEANING_BYTES = 1 << 20
 STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
 
 
@@ -37,6 +41,12 @@ def check_graph(data: bytes) -> None:
             raise InputError("the graph refers to a file")
         if isinstance(part, onnx.NodeProto) and (part.domain not in STANDARD_DOMAINS or part.op_type == "Loop"):
             raise InputError(f"the graph uses the operator {part.op_type[:40]}, which is not allowed")
+
+
+def shared_graph(data: bytes, classifies: bool) -> Interpreted:
+    """A graph as the site that shared it reads it. This runs it."""
+    model = OnnxModel(data)
+    return Interpreted(model, written_meaning(model.graph()) or released_meaning(model, classifies))
 
 
 class Sandbox:
@@ -58,27 +68,38 @@ class Sandbox:
             size = max(1, min(BATCH, BATCH_VALUES // math.prod(rows.shape[1:])))
             return np.concatenate([self._run(data, rows[at : at + size], outputs) for at in range(0, len(rows), size)])
 
+    def meaning(self, data: bytes, outputs: int) -> Meaning:
+        """How `run` reads the graph."""
+        with self._lock:
+            return Meaning.model_validate_json(self._ask(data, None, outputs, MEANING_BYTES))
+
     def close(self) -> None:
         if self._line is not None:
             self._line, self._sent = None, set()
             self._stop()
 
     def _run(self, data: bytes, rows: Any, outputs: int) -> Array:
+        reply = self._ask(data, rows, outputs, 8 * len(rows) * outputs)
+        if len(reply) != 8 * len(rows) * outputs:
+            raise ModelFailure("the graph failed: it returned the wrong shape")
+        return np.frombuffer(reply).reshape(len(rows), outputs)
+
+    def _ask(self, data: bytes, rows: Any, outputs: int, most_bytes: int) -> bytes:
         line = self._line or self._start()
         try:
             line.send((hash(data), None if hash(data) in self._sent else data, rows, outputs))
             if not line.poll(SECONDS):
                 raise TimeoutError
-            reply = line.recv_bytes(8 * len(rows) * outputs + 1000)
+            reply = line.recv_bytes(most_bytes + 1000)
         except (OSError, EOFError) as error:
             self.close()
             raise GraphOverran(
                 f"the graph ran past {SECONDS:g} s" if isinstance(error, TimeoutError) else "the graph crashed"
             ) from None
-        if reply[:1] != b"+" or len(reply) != 1 + 8 * len(rows) * outputs:
+        if reply[:1] != b"+":
             raise ModelFailure(f"the graph failed: {reply[1:].decode(errors='replace')}")
         self._sent.add(hash(data))
-        return np.frombuffer(reply[1:]).reshape(len(rows), outputs)
+        return reply[1:]
 
     def _start(self) -> Connection:
         require_onnx()
@@ -120,25 +141,27 @@ def _serve(line: Connection) -> None:
     port = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None, 1]) for name in "xy"]
     graph = onnx.helper.make_graph([onnx.helper.make_node("Identity", ["x"], ["y"])], "warm-up", port[:1], port[1:])
     trial = onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)])
-    OnnxModel(trial.SerializeToString()).predict(np.ones((1, 1)))
+    shared_graph(trial.SerializeToString(), classifies=False).values(np.ones((1, 1)))
     if sys.platform == "linux":
         with open("/proc/self/statm") as sizes:
             limit = int(sizes.read().split()[0]) * os.sysconf("SC_PAGE_SIZE") + MEMORY_BYTES
         resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
     resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
     line.send_bytes(b"ready")
-    models: dict[int, OnnxModel] = {}
+    models: dict[int, Interpreted] = {}
     while True:
         key, data, rows, outputs = line.recv()
         signal.alarm(int(2 * SECONDS))  # in case the agent is no longer there to end it
         try:
             if data is not None:
                 check_graph(data)
-                models[key] = OnnxModel(data)
-            answer = np.asarray(
-                models[key].probabilities(rows) if outputs > 1 else models[key].predict(rows), np.float64
-            )
-            reply = b"+" + answer.tobytes() if answer.size == len(rows) * outputs else b"-it returned the wrong shape"
+                models[key] = shared_graph(data, classifies=outputs > 1)
+            if rows is None:
+                reply = b"+" + models[key].meaning.model_dump_json().encode()
+            elif (answer := models[key].values(rows)).size == len(rows) * outputs:
+                reply = b"+" + answer.tobytes()
+            else:
+                reply = b"-it returned the wrong shape"
         except Exception as error:
             reply = b"-" + one_line(error).encode()[:900]
         signal.alarm(0)

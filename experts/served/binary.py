@@ -10,7 +10,7 @@ import numpy as np
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.experts.adapters.tensors import DTYPES, Tensor, datatype_of
+from peerfuse.experts.served.tensors import DTYPES, Tensor, datatype_of
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 SIZE = "binary_data_size"

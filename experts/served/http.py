@@ -1,23 +1,25 @@
 """HTTP to a site's own model server. Rows go to that address alone: no redirect or proxy is followed."""
 
 import json
+import math
 import re
 import time
 from pathlib import Path
-from typing import Any
 
 import urllib3
-from pydantic_core import to_json
 
-from peerfuse.errors import InputError
+from peerfuse.errors import InputError, PeerfuseError
+from peerfuse.experts.served.binary import JSON_LENGTH
 
 CONNECT_SECONDS, METADATA_SECONDS, ANSWER_SECONDS = 3.0, 10.0, 60.0
+PATIENCE_SECONDS = 10.0  # the longest that one call waits where the server says Retry-After
+BUSY_TRIES, MOST_PAUSE_SECONDS = 5, 3600.0
 MAX_ANSWER_BYTES = 256 << 20
 LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|\[::1\]")
 PATH = re.compile(r".*/v2/models/[^/]+(/versions/[^/]+)?")
 
 
-class ServerError(Exception):
+class ServerError(PeerfuseError):
     """The message may reach an asker, so it never has the address. The `remedy` is for the site."""
 
     def __init__(self, message: str, remedy: str = "", status: int | None = None) -> None:
@@ -41,19 +43,45 @@ class ModelServer:
 
         self._token_file = token_file
         self._pool = urllib3.connection_from_url(address)
+        self._not_before = 0.0  # the time that the server's last Retry-After named
 
-    def get(self) -> bytes:
-        return self._request("GET", "", None, METADATA_SECONDS)
+    def get(self, route: str = "") -> bytes:
+        return self._request("GET", route, None, {}, METADATA_SECONDS)[0]
 
-    def post(self, route: str, content: Any) -> bytes:
-        return self._request("POST", route, to_json(content, inf_nan_mode="null"), ANSWER_SECONDS)
+    def post(self, route: str, body: bytes, json_length: int | None = None) -> tuple[bytes, str | None]:
+        """`json_length` is for a body with binary tensors after its JSON. Returns the same two of the answer."""
+        headers = {"Content-Type": "application/json"}
+        if json_length is not None:
+            headers = {"Content-Type": "application/octet-stream", JSON_LENGTH: str(json_length)}
+        content, response = self._request("POST", route, body, headers, ANSWER_SECONDS)
+        return content, response.headers.get(JSON_LENGTH)
 
-    def _request(self, method: str, route: str, body: bytes | None, seconds: float) -> bytes:
-        headers = {"Content-Type": "application/json", **self._authorization()}
+    def _request(
+        self, method: str, route: str, body: bytes | None, headers: dict[str, str], seconds: float
+    ) -> tuple[bytes, urllib3.BaseHTTPResponse]:
+        """A server that asks for a pause is not called during it, whether or not this call can wait so long."""
+        gives_up = time.monotonic() + PATIENCE_SECONDS
+        for _ in range(BUSY_TRIES):
+            pause = self._not_before - time.monotonic()
+            if self._not_before > gives_up:
+                raise ServerError(f"its server is busy, and asks to be left for {math.ceil(pause)} s")
+            if pause > 0:
+                time.sleep(pause)
+            content, response = self._once(method, route, body, headers | self._authorization(), seconds)
+            if (asked := _pause_asked(response)) is None:
+                break
+            self._not_before = time.monotonic() + min(asked, MOST_PAUSE_SECONDS)
+        if response.status != 200:
+            raise _refusal(response.status, content)
+        return content, response
+
+    def _once(
+        self, method: str, route: str, body: bytes | None, headers: dict[str, str], seconds: float
+    ) -> tuple[bytes, urllib3.BaseHTTPResponse]:
         deadline = time.monotonic() + seconds
         try:
             response = self._open(method, self._path + route, body, headers, seconds)
-            content = _read(response, deadline)
+            return _read(response, deadline), response
         except urllib3.exceptions.SSLError as error:
             cause = getattr(error.args[0], "verify_message", None) or "the handshake failed"
             raise ServerError(
@@ -63,10 +91,6 @@ class ModelServer:
             raise ServerError(f"its server did not answer within {seconds:g} s") from None
         except urllib3.exceptions.HTTPError:
             raise ServerError("its server can't be reached", "check the address, and that the server is up") from None
-
-        if response.status != 200:
-            raise _refusal(response.status, content)
-        return content
 
     def _open(
         self, method: str, path: str, body: bytes | None, headers: dict[str, str], seconds: float
@@ -106,6 +130,13 @@ def _read(response: urllib3.BaseHTTPResponse, deadline: float) -> bytes:
             if len(content) > MAX_ANSWER_BYTES:
                 raise ServerError(f"its server's answer is over the limit of {MAX_ANSWER_BYTES >> 20} MiB")
     return bytes(content)
+
+
+def _pause_asked(response: urllib3.BaseHTTPResponse) -> float | None:
+    try:
+        return urllib3.Retry().get_retry_after(response) if response.status in (429, 503) else None
+    except urllib3.exceptions.InvalidHeader:
+        return None
 
 
 def _refusal(status: int, content: bytes) -> ServerError:
