@@ -1,23 +1,9 @@
-"""The entries of a site's `allow` list. Each kind of disclosure has its own, and docs/security.md says what it is."""
+"""The entries of a site's `allow`. Each feature brings its own; docs/explanation/security.md says what leaves."""
 
-from typing import Literal, get_args
+from peerfuse._features import built_in
 
-Permission = Literal[
-    "predict",
-    "evaluate",
-    "calibrate",
-    "distill",
-    "use_labels",
-    "forest",
-    "score",
-    "share_holdout",
-    "describe",
-    "ensemble",
-    "share_rows",
-    "train",
-    "private",
-]
-PRIVATE: Permission = "private"  # a `privacy_budget` grants it, and nothing else does
-PERMISSIONS: tuple[Permission, ...] = tuple(name for name in get_args(Permission) if name != PRIVATE)
+Permission = str
+PRIVATE = "private"  # a `privacy_budget` grants it, and nothing else does
+PERMISSIONS = tuple(built_in().permissions)
 # A deployed site's default: these neither use its rows nor move its model.
-HARMLESS_JOBS: tuple[Permission, ...] = ("predict", "evaluate", "calibrate")
+HARMLESS_JOBS = tuple(name for name, discloses in built_in().permissions.items() if discloses.by_default)

@@ -10,7 +10,6 @@ POLICIES = (
     "peer_timeout",
     "model_timeout",
     "deadline",
-    "target",
     "target_range",
     "classes",
     "rule",
@@ -21,6 +20,7 @@ LONGEST_VALUE = 60
 
 def summarise(roster: Roster) -> Summary:
     summary = {name: _spelled(getattr(roster, name)) for name in POLICIES}
+    summary["target"] = _spelled(roster.target_setting)
     summary |= {f"columns.{name}": _spelled(values) for name, values in roster.columns.items()}
     for section, peers in {"agents": roster.agents, "askers": roster.askers, "relays": roster.relays}.items():
         for name, peer in peers.items():

@@ -41,9 +41,23 @@ class Roster:
     classes: tuple[str, ...] | None = None
     rule: str = "auto"
     calibration: Path | None = None
+    targets: tuple[str, ...] = ()  # if there are several. `target` is then None, or the one that is being asked about
+
+    @property
+    def target_setting(self) -> str | list[str] | None:
+        return list(self.targets) or self.target
+
+    @property
+    def has_several_targets(self) -> bool:
+        return bool(self.targets) and self.target is None
 
     def can_dial(self, agent: str) -> bool:
         return bool(self.relays or self.agents[agent].address)
+
+    @cached_property
+    def site_names(self) -> str:
+        """A name to a line, as they travel with each job that is asked."""
+        return "\n".join(self.agents)
 
     @cached_property
     def agent_by_key(self) -> dict[str, str]:
@@ -76,6 +90,13 @@ class Roster:
         tree = spanning_tree(self.standing)
         in_reach = filter(self.can_dial, (tree.root, *tree.parents))
         return sorted(in_reach, key=lambda name: self.agents[name].address is None)  # a relay adds a hop
+
+
+def target_fields(setting: str | list[str] | None) -> dict[str, Any]:
+    """A roster's, from the setting `target`."""
+    if isinstance(setting, list):
+        return {"target": None, "targets": tuple(setting)}
+    return {"target": setting, "targets": ()}
 
 
 def _by_key(peers: dict[str, Peer]) -> dict[str, str]:

@@ -6,26 +6,41 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
+from peerfuse._features import installed_plugins
 from peerfuse.agents.config.keys import key_bytes
-from peerfuse.agents.config.roster import MAX_SECONDS, Peer, Roster
+from peerfuse.agents.config.roster import MAX_SECONDS, Peer, Roster, target_fields
 from peerfuse.errors import InputError
+from peerfuse.experts.outputs.settle import Setting
 from peerfuse.experts.permissions import HARMLESS_JOBS, PERMISSIONS, PRIVATE
 from peerfuse.experts.site import Site
-from peerfuse.fusion.rules.table import RuleName
-from peerfuse.tables.names import label
+from peerfuse.fusion.rules.table import BUILT_IN_RULES, known_rule
+from peerfuse.tables.names import column_key, label
+from peerfuse.tables.sources import QUERY_FORM
 from peerfuse.tables.types import named_type
 
 M = TypeVar("M", bound=BaseModel)
 MAX_FILE_BYTES = 4 << 20
 MAX_AGENTS = 2000
 MAX_RELAYS = 8
+MAX_TARGETS = 100
 MAX_KEYS = 4  # of one party
 SETTINGS_VERSION = 1
+OWN_POLICY_VERSION = 2  # from which a site file takes none of the site's settings from the swarm file
+MAJORITY = "majority"
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -41,11 +56,26 @@ def check_name(text: str) -> str:
     return text
 
 
+def _targets(target: str | list[str]) -> str | list[str]:
+    """A list of one is that one."""
+    if isinstance(target, str):
+        return target
+    if not 1 <= len(target) <= MAX_TARGETS or not all(target):
+        raise ValueError(f"expected a column's name, or a list of 1 to {MAX_TARGETS} names")
+    if len(set(map(column_key, target))) < len(target):
+        raise ValueError("it names a column twice")
+    return target if len(target) > 1 else target[0]
+
+
+Target = Annotated[str | list[str], AfterValidator(_targets)]
+
+
 def check_proxy(url: str) -> str:
     """The message leaves the text out, since it may hold a password."""
     try:
         parts = urlsplit(url.strip())
-        if parts.scheme in ("http", "socks5", "socks5h") and parts.hostname and parts.port and parts.path in ("", "/"):
+        ends_at_port = parts.port and parts.path in ("", "/") and not parts.query and not parts.fragment
+        if parts.scheme in ("http", "socks5", "socks5h") and parts.hostname and ends_at_port:
             return parts._replace(scheme=parts.scheme.removesuffix("h")).geturl()
     except ValueError:
         pass
@@ -65,10 +95,17 @@ def _keys(listed: Any) -> Any:
     return keys if len(keys) > 1 else keys[0]
 
 
-def _job(name: str) -> str:
-    if name not in ("status", *PERMISSIONS, PRIVATE):
-        raise ValueError(f"there is no job {name!r}; choose from status, {', '.join(PERMISSIONS)}, {PRIVATE}")
-    return name
+def _rule(name: str) -> str:
+    """A plug-in's is not imported here: a site's own file must list it."""
+    return name if name in BUILT_IN_RULES or name in installed_plugins() else known_rule(name)
+
+
+def _source(given: Any) -> Any:
+    """A path, or a database's query. The message leaves the text out, since it may hold a password."""
+    is_query = isinstance(given, dict) and given.keys() == {"url", "query"}
+    if not all(isinstance(text, str) for text in (given.values() if is_query else [given])):
+        raise ValueError(f"expected a path in quotes, or {QUERY_FORM}")
+    return given
 
 
 def _range(ends: tuple[float, float]) -> tuple[float, float]:
@@ -80,6 +117,7 @@ def _range(ends: tuple[float, float]) -> tuple[float, float]:
 Name = Annotated[str, AfterValidator(check_name)]
 Address = Annotated[str, AfterValidator(lambda text: split_address(text) and text)]
 PublicKey = Annotated[str | list[str], BeforeValidator(_keys)]
+Source = Annotated[str | dict[str, str], BeforeValidator(_source)]
 Proxy = Annotated[str, AfterValidator(check_proxy)]
 Seconds = Annotated[float, Field(ge=0.05, le=MAX_SECONDS)]
 Label = Annotated[str, BeforeValidator(label)]
@@ -93,15 +131,22 @@ class Settings(BaseModel):
 class AskerLimits(Settings):
     """What a site grants one asker, within what it grants all."""
 
-    allow: list[Annotated[str, Lowered, AfterValidator(_job)]] | None = None
+    allow: list[Annotated[str, Lowered]] | None = None
     rows_per_minute: int | None = Field(default=None, gt=0)
+    privacy_budget: float | None = Field(default=None, ge=0, allow_inf_nan=False)
 
 
 class SiteSettings(Settings):
     model: str | None = None
+    model_version: Annotated[str, BeforeValidator(str), Field(max_length=100)] | None = None
     model_token_file: str | None = None
-    train_data: str | None = None
-    holdout_data: str | None = None
+    output: Annotated[Setting | None, Lowered] = None
+    exposure: str | None = None
+    offset: str | None = None
+    encoder: str | None = None
+    device: Annotated[str | None, Lowered] = None
+    train_data: Source | None = Field(default=None, repr=False)
+    holdout_data: Source | None = Field(default=None, repr=False)
     features: list[str] | None = None
     types: dict[str, Annotated[str, AfterValidator(lambda name: named_type(name) and name)]] | None = None
     categories: dict[str, list[str | bool | int | float]] | None = None
@@ -112,6 +157,11 @@ class SiteSettings(Settings):
     na_values: list[Label] | dict[str, list[Label]] | None = None
     trusted: list[str] | None = None
     rows_per_minute: int | None = Field(default=None, gt=0)
+    min_count: int | None = Field(default=None, gt=0)
+    person: str | None = None
+    rows_per_person: int | None = Field(default=None, gt=0)
+    opt_outs: str | None = None
+    same_voters: bool | None = None
     state_dir: str | None = None
     privacy_budget: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     privacy_delta: float | None = Field(default=None, gt=0, lt=1)
@@ -119,7 +169,18 @@ class SiteSettings(Settings):
     proxy: Proxy | None = Field(default=None, repr=False)
     metrics: Address | None = None
     secret_key: str | None = None
+    plugins: list[str] | None = None
     askers: dict[Name, AskerLimits] | None = None
+
+    @field_validator("askers")
+    @classmethod
+    def _name_jobs(cls, askers: dict[str, AskerLimits] | None, info: ValidationInfo) -> Any:
+        """What a plug-in adds can't be known without importing it. A wrong name only grants less."""
+        known = ("status", *PERMISSIONS, PRIVATE)
+        for asker, limits in (askers or {}).items():
+            if (unknown := set(limits.allow or ()) - set(known)) and not info.data.get("plugins"):
+                raise ValueError(f"there is no job {min(unknown)!r} to allow {asker}; choose from {', '.join(known)}")
+        return askers
 
     def site(self, name: str, deployed: bool) -> Site:
         if self.model is None and self.train_data is None:
@@ -131,7 +192,12 @@ class SiteSettings(Settings):
 
 
 class SiteFile(SiteSettings):
-    version: int = Field(SETTINGS_VERSION, le=SETTINGS_VERSION)
+    """It may also repeat those of the swarm's settings that bear on what leaves the site."""
+
+    version: int = Field(SETTINGS_VERSION, le=OWN_POLICY_VERSION)
+    target: Target | None = None
+    quorum: Annotated[int, Field(ge=1)] | Literal["majority"] | None = None
+    masked: bool | None = None
 
 
 class AgentSettings(SiteSettings):
@@ -152,10 +218,10 @@ class RelaySettings(Settings):
 class SwarmFile(Settings):
     version: int = Field(SETTINGS_VERSION, le=SETTINGS_VERSION)
     name: str = "peerfuse"
-    target: str | None = None
+    target: Target | None = None
     topology: Any = "complete"
     quorum: int | None = Field(default=None, ge=1)
-    rule: Annotated[RuleName, Lowered] = "auto"
+    rule: Annotated[str, Lowered, AfterValidator(_rule)] = "auto"
     calibration: str | None = None
     classes: tuple[Label, ...] | None = Field(default=None, min_length=2)
     target_range: Annotated[tuple[float, float], AfterValidator(_range)] | None = None
@@ -200,14 +266,13 @@ class SwarmFile(Settings):
             "peer_timeout",
             "model_timeout",
             "deadline",
-            "target",
             "classes",
             "target_range",
             "columns",
             "rule",
         }
         calibration = folder / self.calibration if self.calibration else None
-        policies = {key: getattr(self, key) for key in shared}
+        policies = {key: getattr(self, key) for key in shared} | target_fields(self.target)
         roster = Roster(agents, askers, relays, quorum=quorum, calibration=calibration, **policies)
         _ = roster.standing  # a bad topology is reported now
         return roster
@@ -258,7 +323,8 @@ def check_settings(kind: type[M], values: Mapping[str, Any], source: str) -> M:
     if problem["type"] == "extra_forbidden":
         raise InputError(f"{source}: unknown key {where}; {_suggestion(kind, problem['loc'])}")
     if problem["type"] == "missing":
-        raise InputError(f"{source}: {where} is missing" + ("; add a table [agents.NAME]" * (where == "agents")))
+        remedy = "; get the copy that the last member to join wrote, or add a table [agents.NAME]"
+        raise InputError(f"{source}: {where} is missing{remedy if where == 'agents' else ''}")
     message = problem["msg"].removeprefix("Value error, ")
     if where == "version":
         message = "the file is for a newer peerfuse; upgrade this one"
