@@ -14,16 +14,16 @@ from peerfuse.tables.rows import Rows
 def check_expert(model: Any, rows: Any) -> list[str]:
     """Try a model as an agent would.
 
-    Parameters
-    ----------
-    model
-        The model, or the path of its file.
-    rows
-        Rows that it should take, in any form that `predict` accepts.
+    Args:
+        model: The model, or the path of its file.
+        rows: Rows that it should take, in any form that `predict` accepts.
 
-    Returns
-    -------
-    What is wrong with it, a sentence each. An empty list means that nothing is.
+    Returns:
+        What is wrong with it, a sentence each. An empty list means that nothing is.
+
+    Example:
+        >>> check_expert("north.joblib", rows)
+        []
     """
     table = Rows.of(rows)
     if not len(table):

@@ -3,33 +3,44 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError, one_line
-from peerfuse.experts.inputs import Form, Inputs
-from peerfuse.experts.judging import Reading, vote_despite
+from peerfuse.experts.outputs.meaning import ROUNDING
+from peerfuse.experts.schema.company import by_offset, by_type
+from peerfuse.experts.schema.inputs import Form, Inputs
+from peerfuse.experts.schema.judging import Reading, vote_despite
+from peerfuse.experts.search import WATCH, answer_some
 from peerfuse.experts.vote import ModelFailure, Vote
 from peerfuse.tables.names import label
 from peerfuse.tables.rows import Rows
 
-__all__ = ["ROUNDING", "Expert", "Kind", "ModelFailure", "Vote"]
+__all__ = ["Expert", "ExpertKind", "ModelFailure", "Vote"]
 
-Kind = Literal["gaussian", "point", "density", "classifier", "untrained"]
-MAX_RETRIES = 400  # calls spent, for each batch, on finding the rows that a model refuses
-ROUNDING = 1e-4  # how far below zero a probability may lie: in float32, a sure forest's 1 - p comes out negative
+ExpertKind = Literal["gaussian", "point", "density", "classifier", "untrained"]
+
+
+class SeveralTargets(ModelFailure):
+    """The model gives several numbers for each row."""
+
+
+class ImpossibleAnswer(ModelFailure):
+    """The model took the rows, and none of its answers can be right."""
 
 
 @dataclass(frozen=True)
 class Expert:
     model: Any
-    kind: Kind
+    kind: ExpertKind
     inputs: Inputs
     classes: tuple[str, ...] = ()  # the swarm's label for each of the model's own classes
     spread: float = float("nan")  # a point predictor's std, or the factor on a Gaussian's; NaN if not measured
     sample: Rows | None = None  # rows that the model is known to take
+    gap: float | None = None  # a value that the model learned as a gap, and is given as one
 
     def vote(self, asked: Rows) -> Vote:
         """A row that the model can't take loses only itself. A model that takes none raises ModelFailure."""
@@ -42,6 +53,8 @@ class Expert:
             asked = self.inputs.selected(asked)
         except InputError as error:
             raise ModelFailure(str(error)) from None
+        if asked.cells and (groups := by_type(self.inputs, asked)):
+            return self._vote_apart(groups, self.vote)
         return vote_despite(*self.inputs.doubts(asked), self.vote_as_read, asked)
 
     def vote_as_read(self, asked: Rows, reading: Reading | None = None, /, search: bool = True) -> Vote:
@@ -52,13 +65,17 @@ class Expert:
         if reading:
             return self.retyped(reading).vote_as_read(asked, search=search)
         try:
-            rows, unreadable = self.inputs.tidy(asked)
+            apart = by_offset(self.inputs, self.inputs.selected(asked)) if asked.texts else ()
+            rows, unreadable = (asked, None) if apart else self.inputs.tidy(asked)
         except ValueError as error:
             raise ModelFailure(str(error)) from None
+        if apart:
+            groups = [(index, asked.take(index)) for index in apart]
+            return self._vote_apart(groups, partial(self.vote_as_read, search=search))
         if unreadable is None:
             return self._vote(rows, search)
 
-        vote = Vote(np.zeros((len(rows), len(self.classes) or 2)), np.zeros(len(rows), bool), unreadable.why)
+        vote = Vote(np.zeros((len(rows), self._width)), np.zeros(len(rows), bool), unreadable.why)
         if len(readable := np.flatnonzero(~unreadable.rows)):
             some = self._vote(rows.take(readable), search)
             vote.values[readable], vote.ok[readable] = some.values, some.ok
@@ -71,7 +88,7 @@ class Expert:
         try:
             values, why = self.answer(rows), ""
         except ModelFailure as failure:
-            if not search:
+            if not search or isinstance(failure, SeveralTargets):
                 raise
             values, why = self._answer_some(rows, failure), str(failure)
         if self.kind == "gaussian" and _all_sound(values):
@@ -80,11 +97,12 @@ class Expert:
         ok = self._valid(values)
         if ok.all():
             return Vote(values, ok)
+        failure_kind = ModelFailure if why else ImpossibleAnswer
         if not why:
             positive = self.kind != "gaussian" or not (values[:, 1] <= 0).any()
             why = "the model returned " + ("NaN or an impossible value" if positive else "a zero or negative spread")
         if not ok.any() and not self._healthy(rows):
-            raise ModelFailure(why)
+            raise failure_kind(why)
         return Vote(np.where(ok[:, None], values, 0.0), ok, why)
 
     def answer(self, rows: Rows) -> Array:
@@ -92,6 +110,9 @@ class Expert:
         if rows.texts and len(rows) == 1 == len(rows.names) and len(self.inputs.forms) > 1:
             # A model of texts that is handed a table answers once, about the column's name. Two rows show that.
             return self.answer(rows.take(np.zeros(2, int)))[:1]
+        if self.gap is not None:
+            are_numbers = [name not in rows.texts for name in rows.names]
+            rows = replace(rows, values=np.where((rows.values == self.gap) & are_numbers, np.nan, rows.values))
         return self._in_some_form(self._answer, rows)
 
     def _answer(self, rows: Rows, form: Form) -> Array:
@@ -162,30 +183,29 @@ class Expert:
             return False
 
     def _answer_some(self, rows: Rows, failure: ModelFailure) -> Array:
-        """Ask about the likely culprits apart from the rest, and halve whatever is still refused."""
+        if (watch := WATCH.get()) and len(rows) > 1:
+            watch.is_searching = True
         if self.sample is not None and not self._healthy(rows):
             raise failure
-        values = np.full((len(rows), len(self.classes) or 2), np.nan)
-        # Rows with the same gaps fare alike, so they are not worth halving.
-        marks = np.column_stack([_gaps(rows), self.inputs.unfamiliar(rows)])
-        _, group = np.unique(np.packbits(marks, axis=1), axis=0, return_inverse=True)
-        pending = np.split(np.argsort(group.ravel(), kind="stable"), np.cumsum(np.bincount(group.ravel()))[:-1])
-        if marks.any() and self._fill(values, rows, np.flatnonzero(~marks[:, -1])):
-            pending = [part for part in pending if marks[part[0], -1]]
-        for tries in range(MAX_RETRIES):
-            if not pending or (tries > 30 and self.sample is None and np.isnan(values).all()):
-                break
-            part = pending.pop(0)
-            if not self._fill(values, rows, part) and len(part) > 1 and not marks[part[0]].any():
-                pending += np.array_split(part, 2)
-        return values
+        return answer_some(self.answer, rows, self.inputs.unfamiliar(rows), self.sample, self._width)
 
-    def _fill(self, values: Array, rows: Rows, index: Array) -> bool:
-        try:
-            values[index] = self.answer(rows.take(index))
-        except ModelFailure:
-            return False
-        return True
+    @property
+    def _width(self) -> int:
+        return len(self.classes) or 2
+
+    def _vote_apart(self, groups: list[tuple[Array, Rows]], vote: Callable[[Rows], Vote]) -> Vote:
+        """Each group has the places of its rows. A model that fails on all of them raises ModelFailure."""
+        count, failures, why = sum(len(index) for index, _ in groups), [], ""
+        values, ok = np.zeros((count, self._width)), np.zeros(count, bool)
+        for index, rows in groups:
+            try:
+                some = vote(rows)
+                values[index], ok[index], why = some.values, some.ok, why or some.why
+            except ModelFailure as failure:
+                failures.append(failure)
+        if len(failures) == len(groups):
+            raise failures[0]
+        return Vote(values, ok, why or "".join(map(str, failures[:1])))
 
 
 def _gaps(rows: Rows) -> Array:
@@ -206,8 +226,8 @@ def _shaped(answer: Any, shape: tuple[int, ...]) -> Array:
         raise ModelFailure(f"the model returned {type(answer).__name__}, not an array of numbers") from None
     if values.shape not in (shape, (*shape, 1)):
         if len(shape) == 1 and values.ndim == 2 and len(values) == shape[0]:
-            raise ModelFailure(
-                f"the model returned the wrong shape: {values.shape}. A swarm fuses one target, not several targets; "
+            raise SeveralTargets(
+                f"the model returned the wrong shape: {values.shape}. List several targets in `target`; "
                 "if these are probabilities, the model needs predict_proba and classes_"
             )
         raise ModelFailure(f"the model returned the wrong shape: {values.shape}, not {shape}")

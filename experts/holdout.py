@@ -8,6 +8,7 @@ import pandas as pd
 
 from peerfuse._types import Array
 from peerfuse.experts.expert import Expert, ModelFailure
+from peerfuse.experts.remark import Remark
 from peerfuse.experts.site_data import Labelled
 
 HOLDOUT_ROWS = 5000  # enough to know the error to 1%
@@ -40,10 +41,10 @@ def measure(expert: Expert, holdout: Labelled, warnings: list[str]) -> Measured:
         raise ModelFailure(vote.why)
 
     if expert.kind != "classifier" and (absurd := _absurd(np.abs(said[:, 0] - y), y)).any():
-        warnings.append(
-            f"{absurd.sum():,} holdout rows are left out, as their errors are over {ABSURD:g} times the others'; "
-            "look there for a fill value such as 999999"
-        )
+        errors = f"its holdout errors are over {ABSURD:g} times the others'"
+        remedy = ", which are left out; look there for a fill value such as 999999"
+        count = int(absurd.sum())
+        warnings.append(Remark.of(f"{errors} in {count:,} rows{remedy}", errors, count, remedy))
         said, y = said[~absurd], y[~absurd]
 
     each, answers = losses(expert, said, y), Answers(said, y)
@@ -78,12 +79,12 @@ def losses(expert: Expert, said: Array, y: Array) -> Array:
     """For each row: the squared error, or a classifier's Brier score."""
     if expert.kind != "classifier":
         return np.asarray((said[:, 0] - y) ** 2)
-    proba, truth = _by_label(expert, said, y)
+    proba, truth = by_label(expert, said, y)
     on_truth = np.where(truth >= 0, proba[np.arange(len(y)), truth], 0)
     return np.asarray(np.maximum((proba**2).sum(axis=1) - 2 * on_truth + 1, 0))
 
 
-def _by_label(expert: Expert, said: Array, y: Array) -> tuple[Array, Array]:
+def by_label(expert: Expert, said: Array, y: Array) -> tuple[Array, Array]:
     """A probability for each distinct label, and the column of each row's true one, or -1."""
     places, names = pd.factorize(np.array(expert.classes, dtype=object))
     proba = np.zeros((len(names), len(said)))
@@ -94,7 +95,7 @@ def _by_label(expert: Expert, said: Array, y: Array) -> tuple[Array, Array]:
 def _worse_than_a_constant(expert: Expert, said: Array, y: Array) -> list[str]:
     """Only where that is clear beyond chance. It most often means that the columns, units or labels are mixed up."""
     if expert.kind == "classifier":
-        proba, truth = _by_label(expert, said, y)
+        proba, truth = by_label(expert, said, y)
         labels, places, counts = np.unique(y, return_inverse=True, return_counts=True)
         own, constant = (proba.argmax(axis=1) != truth) * 1.0, (y != labels[counts.argmax()]) * 1.0
         if np.mean(np.bincount(places, own) / counts) < 1 - 1 / len(labels):

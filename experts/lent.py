@@ -7,7 +7,8 @@ There, one row could change how the others are read.
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from peerfuse.experts.schema import Declared
+from peerfuse.experts.data.settle import Declared
+from peerfuse.experts.people import People
 from peerfuse.experts.site_data import Opened
 from peerfuse.tables.column import Column
 from peerfuse.tables.names import match_names
@@ -18,6 +19,8 @@ class Lent(NamedTuple):
     blanks: dict[str, Sequence[Any]]  # each column's `na_values`
     target: Column
     labels: Mapping[str, str]  # the site's classes, as the swarm's
+    people: People = None
+    target_blanks: Sequence[Any] = ()
 
 
 def lent_table(tables: Sequence[Opened], declared: Declared, labels: Mapping[str, str]) -> Lent | None:
@@ -30,17 +33,6 @@ def lent_table(tables: Sequence[Opened], declared: Declared, labels: Mapping[str
     if features and not rows.named and len(features) == len(rows.names):
         rows = rows.select(rows.names, features)
     own_names = list(match_names(features or rows.names, rows.names).values())
-    renamed = {own: declared.rename[key] for key, own in match_names(declared.rename, own_names).items()}
-
-    columns, blanks = {}, {}
-    for own in own_names:
-        name = renamed.get(own, own)
-        columns[name], blanks[name] = rows.column(own), _blanks(declared, [own, name])
-    return Lent(columns, blanks, table.target, labels)
-
-
-def _blanks(declared: Declared, names: list[str]) -> Sequence[Any]:
-    listed = declared.na_values
-    if not isinstance(listed, Mapping):
-        return listed
-    return [value for key in match_names(listed, names) for value in listed[key]]
+    columns = {declared.swarm_name(own): rows.column(own) for own in own_names}
+    blanks = {declared.swarm_name(own): declared.blanks_of(own) for own in own_names}
+    return Lent(columns, blanks, table.target, labels, table.people, declared.blanks_of(table.target_name))

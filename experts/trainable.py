@@ -7,9 +7,12 @@ import numpy as np
 
 from peerfuse._types import Array
 from peerfuse.errors import one_line
-from peerfuse.experts.adapters.onnx import OnnxModel
 from peerfuse.experts.adapters.pytorch import TorchModel
 from peerfuse.experts.expert import Expert, ModelFailure
+from peerfuse.experts.onnx.convert import of_network
+from peerfuse.experts.onnx.outputs import with_meaning
+from peerfuse.experts.onnx.sandbox import shared_graph
+from peerfuse.experts.outputs.meaning import Interpreted, Meaning, source_of
 from peerfuse.tables.names import label
 
 State = dict[str, Array]
@@ -52,20 +55,19 @@ class Trainable(Protocol):
 def trainable(expert: Expert, width: int, classes: Sequence[str], rate: float, seed: int) -> Trainable:
     """A fresh copy, so that training never changes the model that the site predicts with."""
     model = expert.model
-    if isinstance(model, TorchModel):
-        if sorted(expert.classes) != sorted(classes):
+    if isinstance(network := source_of(model), TorchModel):
+        if sorted(expert.classes) != sorted(classes) or model.meaning.kind == "label":
             raise ModelFailure(
-                f"its module has {model.outputs} outputs, which are not the swarm's {len(classes)} classes"
+                f"its module has {network.width} outputs, which are not the swarm's {len(classes)} classes"
             )
-        return TorchTrainer(model.copy(), [expert.classes.index(name) for name in classes], rate)
+        return TorchTrainer(network.copy(), model.meaning, [expert.classes.index(name) for name in classes], rate)
     if type(model).__name__ in ("SGDClassifier", "SGDRegressor", "MLPClassifier", "MLPRegressor"):
         _refuse_options(model)
         return SklearnTrainer(model, width, classes, seed)
     if model is None:
         raise ModelFailure("it has no model")
-    raise ModelFailure(
-        f"a {type(model).__name__} can't be trained here; use scikit-learn's SGD or MLP, or a PyTorch module"
-    )
+    name = type(getattr(network, "native", network)).__name__
+    raise ModelFailure(f"a {name} can't be trained here; use scikit-learn's SGD or MLP, or a PyTorch module")
 
 
 def _refuse_options(model: Any) -> None:
@@ -162,10 +164,10 @@ def run_layers(x: Array, arrays: State, activation: str, output: str) -> Array:
 class TorchTrainer:
     """Adam. Its moments are part of the state, so a model that goes round a ring trains as it would in one place."""
 
-    def __init__(self, model: TorchModel, places: list[int], rate: float) -> None:
+    def __init__(self, model: TorchModel, meaning: Meaning, places: list[int], rate: float) -> None:
         import torch
 
-        self.model, self._places = model, np.array(places, np.int64)
+        self.model, self._meaning, self._places = model, meaning, np.array(places, np.int64)
         self._parameters = {name: p for name, p in model.module.named_parameters() if p.requires_grad}
         self.learned = list(self._parameters)
         self._adam = torch.optim.Adam(self._parameters.values(), lr=rate)
@@ -186,11 +188,13 @@ class TorchTrainer:
         return dict(self.model.module.state_dict()) | moments
 
     def state(self) -> State:
-        return {name: tensor.detach().numpy().copy() for name, tensor in self._tensors().items()}
+        return {name: tensor.detach().cpu().numpy().copy() for name, tensor in self._tensors().items()}
 
     def load(self, state: State) -> None:
+        import torch
+
         for name, tensor in self._tensors().items():
-            tensor.detach().numpy()[...] = state[name]
+            tensor.detach().copy_(torch.tensor(state[name]).reshape(tensor.shape))
 
     def step(self, x: Array, y: Array) -> None:
         import torch
@@ -198,26 +202,32 @@ class TorchTrainer:
         module = self.model.module.train(len(x) > 1)  # BatchNorm can't train on one row
         out = module(self.model.tensor(x)).reshape(len(x), -1)
         if len(self._places):
-            out = out if self.model.gives_logits else out.clamp_min(1e-30).log()
-            loss = torch.nn.functional.cross_entropy(out, torch.tensor(self._places[y]))
+            gives_logits = self._meaning.kind == "logits"
+            if out.shape[1] == 1:  # of the second class
+                out = torch.cat([torch.zeros_like(out) if gives_logits else 1 - out, out], dim=1)
+            out = out if gives_logits else out.clamp_min(1e-30).log()
+            loss = torch.nn.functional.cross_entropy(out, torch.tensor(self._places[y], device=out.device))
         else:
-            loss = torch.nn.functional.mse_loss(out[:, 0], torch.tensor(y, dtype=out.dtype))
+            loss = torch.nn.functional.mse_loss(out[:, 0], torch.tensor(y, dtype=out.dtype, device=out.device))
         self._adam.zero_grad()
         loss.backward()
         self._adam.step()
 
     def outputs(self, x: Array) -> Array:
-        return self.model.run(x)[:, self._places] if len(self._places) else self.model.run(x)
+        values = Interpreted(self.model, self._meaning).values(x)
+        return values[:, self._places] if len(self._places) else values
 
     def check_export(self, x: Array) -> None:
         try:
-            graph = OnnxModel(self.model.to_onnx())
-            said = graph.probabilities(x) if len(self._places) else graph.predict(x)[:, None]
+            said = shared_graph(self._graph(), classifies=len(self._places) > 0).values(x)
         except Exception as error:
             raise ModelFailure(f"its module can't be exported to ONNX ({one_line(error)})") from None
-        _require_same(said, self.model.run(x))
+        _require_same(said, Interpreted(self.model, self._meaning).values(x))
+
+    def _graph(self) -> bytes:
+        return with_meaning(of_network(self.model), self._meaning)
 
     def export(self) -> Exported:
         arrays = {f"parameter.{name}": array for name, array in self.state().items() if not name.startswith(OPTIMISER)}
-        graph = np.frombuffer(self.model.to_onnx(), np.uint8)
+        graph = np.frombuffer(self._graph(), np.uint8)
         return Exported(Form(places=self._places.tolist()), arrays | {"onnx": graph})

@@ -9,11 +9,19 @@ from peerfuse._types import Array
 OVERRAN = "the model ran past model_timeout"
 STILL_BUSY = "the model is still busy with a call that ran past model_timeout"
 LATE = "its vote was not ready in time; see `within`"
-TIMED_OUT = (OVERRAN, STILL_BUSY, LATE)  # the reasons that say nothing against the model or its settings
+SEARCHING = "its model refused some row, and it had not found which in time; see `within`"
 
 
 class ModelFailure(Exception):
     """The model gives no vote on this batch. The message is the reason that the asker sees."""
+
+
+class TimedOut(ModelFailure):
+    """It says nothing against the model's settings, and quotes no cell."""
+
+
+class Late(TimedOut):
+    """The model may be well, and only slower than the asker would wait."""
 
 
 @dataclass(frozen=True)

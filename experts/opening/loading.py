@@ -6,15 +6,18 @@ import re
 import sys
 import types
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import joblib
 
 from peerfuse.errors import InputError, one_line
-from peerfuse.experts.adapters import catboost, lightgbm, mlflow, onnx, pytorch, served, xgboost
-from peerfuse.experts.adapters.onnx_graph import weight_files
+from peerfuse.experts.adapters import catboost, lightgbm, mlflow, pytorch, transformers, xgboost
+from peerfuse.experts.adapters.base import descends_from
+from peerfuse.experts.onnx import model as onnx
+from peerfuse.experts.onnx.graph import weight_files
+from peerfuse.experts.served import model as served
 
 IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 ADDRESS = re.compile(r"https?://", re.IGNORECASE)
@@ -27,21 +30,33 @@ READERS = {
     ".txt": lightgbm.read,
     ".cbm": catboost.read,
 }
+Adapters = Mapping[str, Callable[[Any], Any]]  # of plug-ins, as `Feature` describes them
+NO_ADAPTERS: Adapters = {}
+
+
+class OtherVersion(str):
+    """A warning that may also be why the model fails."""
 
 
 def load_model(
-    model: Any, folder: Path, trusted: Sequence[str], notes: list[str], token_file: str | Path | None = None
+    model: Any,
+    folder: Path,
+    trusted: Sequence[str],
+    notes: list[str],
+    token_file: str | Path | None = None,
+    adapters: Adapters = NO_ADAPTERS,
 ) -> tuple[Any, str]:
     """The model, and a fingerprint that changes when it does. Paths and modules are looked for in `folder`.
 
-    If it was saved by another version of its library, that is added to `notes`, whether it loads or not.
+    If it was saved by another version of its library, that is added to `notes` as an OtherVersion, whether it loads
+    or not.
     """
     if is_address(model):
         return served.read(model, folder / token_file if token_file else None), ""
     if token_file:
         raise InputError("`model_token_file` is for a model at an address, such as https://HOST/v2/models/NAME")
     if not isinstance(model, str | Path):
-        return model, ""
+        return _wrapped(model, adapters), ""
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))  # a pickle, too, may name the user's own modules
     is_import = bool(IMPORT_PATH.fullmatch(str(model)))
@@ -52,14 +67,24 @@ def load_model(
         warnings.simplefilter("always")
         try:
             if is_import:
-                return _import(str(model)), ""
-            return _read(folder / model, trusted), _fingerprint(folder / model)
+                return _wrapped(_import(str(model)), adapters), ""
+            path = folder / model
+            reader = adapters.get(path.suffix.lower())
+            return _wrapped(reader(path) if reader else _read(path, trusted), adapters), _fingerprint(path)
         except InputError:
             raise
         except (Exception, SystemExit) as error:
             raise InputError(f"the model {model} won't load ({one_line(error)}); {_remedy(error)}") from None
         finally:
-            notes += dict.fromkeys(filter(None, (_other_version(each.message) for each in heard)))
+            notes += map(OtherVersion, dict.fromkeys(filter(None, (_other_version(each.message) for each in heard))))
+
+
+def _wrapped(model: Any, adapters: Adapters) -> Any:
+    library = next((library for library in adapters if descends_from(model, library)), None)
+    try:
+        return adapters[library](model) if library else model
+    except Exception as error:
+        raise InputError(f"the plug-in's adapter for {library} failed on the model: {one_line(error)}") from None
 
 
 def is_address(model: object) -> bool:
@@ -86,8 +111,10 @@ def _fingerprint(path: Path) -> str:
 
 def _read(path: Path, trusted: Sequence[str]) -> Any:
     suffix = path.suffix.lower()
+    if (path / "config.json").is_file() and not (path / "MLmodel").exists():
+        return transformers.read(path)
     if path.is_dir():
-        return mlflow.read(path)
+        return mlflow.read(path, onnx.read)
     if suffix in READERS:
         return READERS[suffix](path)
     if suffix == ".json":
@@ -96,7 +123,7 @@ def _read(path: Path, trusted: Sequence[str]) -> Any:
         return _read_skops(path, trusted)
     raise InputError(
         f"{path}: a model is a .joblib, .pkl, .skops, .onnx, .ubj, .json, .txt, .cbm or .pt file, "
-        'an MLflow folder, an address, or "package.module:name"'
+        'an MLflow or transformers folder, an address, or "package.module:name"'
     )
 
 

@@ -10,16 +10,18 @@ import numpy as np
 
 from peerfuse.errors import InputError
 from peerfuse.experts.adapters.scikit_learn import is_fitted, last_step
-from peerfuse.experts.doubts import Doubt, about_order, doubts
-from peerfuse.experts.expert import Expert, Kind, ModelFailure, Vote
+from peerfuse.experts.data.settle import Schema
+from peerfuse.experts.expert import Expert, ExpertKind, ImpossibleAnswer, ModelFailure, SeveralTargets, Vote
 from peerfuse.experts.holdout import losses
-from peerfuse.experts.inputs import Form
-from peerfuse.experts.judging import PROBE_ROWS, compare, hint_at_types, that_matter
-from peerfuse.experts.schema import Schema, tidy_word, words_in
+from peerfuse.experts.schema.inputs import Form
+from peerfuse.experts.schema.judging import PROBE_ROWS, compare, hint_at_types, that_matter
+from peerfuse.experts.schema.readings import Doubt, about_order, doubts
 from peerfuse.experts.site_data import Labelled
 from peerfuse.tables.column import Column
-from peerfuse.tables.converting import category_of
+from peerfuse.tables.convert import category_of
+from peerfuse.tables.names import tidy_word
 from peerfuse.tables.rows import Rows, positions
+from peerfuse.tables.seeming import words_in
 from peerfuse.tables.types import LABEL, NUMBER
 
 TRIAL_ROWS = 32
@@ -27,7 +29,7 @@ WEIGHED_ROWS = 200  # on which two readings of a column are compared
 CLEARLY = 2.5  # standard errors between their losses, before one is taken to be right
 
 
-def declared_kind(model: Any) -> Kind:
+def declared_kind(model: Any) -> ExpertKind:
     """What the model looks like. Only a real call tells a Gaussian from a point predictor for certain."""
     if model is None:
         return "untrained"
@@ -45,7 +47,7 @@ def declared_kind(model: Any) -> Kind:
         return "density"
     if len(getattr(model, "classes_", ())) and (hasattr(model, "predict_proba") or hasattr(model, "predict")):
         if any(np.ndim(entry) for entry in model.classes_):
-            raise InputError("the model predicts several targets; a swarm fuses one")
+            raise InputError("the model predicts several targets; list their names in `target`")
         return "classifier"
     if hasattr(model, "predict_proba"):
         raise InputError("a model with predict_proba needs classes_, the label of each column")
@@ -61,7 +63,7 @@ def declared_kind(model: Any) -> Kind:
 def try_out(expert: Expert, rows: Rows, may_give_std: bool = True) -> Expert:
     """The expert with its kind and input form settled by real calls. Raises ModelFailure if none works."""
     sample = _most_complete(expert, rows)
-    kinds: list[Kind] = (
+    kinds: list[ExpertKind] = (
         ["gaussian", "point"] if expert.kind in ("gaussian", "point") and may_give_std else [expert.kind]
     )
     forms = expert.inputs.forms_for(expert.inputs.tidy(sample)[0])
@@ -73,7 +75,7 @@ def try_out(expert: Expert, rows: Rows, may_give_std: bool = True) -> Expert:
             try:
                 vote = tried.vote_as_read(sample)
             except ModelFailure as failure:
-                if kind == "gaussian" and str(failure).endswith(("spread", "value")):
+                if kind == "gaussian" and isinstance(failure, ImpossibleAnswer):
                     raise
                 failures.append((kind != expert.kind, failure))
                 continue
@@ -105,9 +107,9 @@ def try_without_data(expert: Expert, may_give_std: bool) -> Expert:
         return expert
     try:
         tried = try_out(expert, _made_up_rows(expert), may_give_std)
-    except ModelFailure as failure:
-        if "several targets" in str(failure):
-            raise InputError(str(failure)) from None
+    except SeveralTargets as failure:
+        raise InputError(str(failure)) from None
+    except ModelFailure:
         return expert
     is_open = inputs.types.keys() < set(inputs.columns or positions(inputs.width or 0))
     return replace(tried, inputs=inputs) if is_open else tried  # an open column may yet come in any type

@@ -21,7 +21,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
 
 from peerfuse import InputError, Site, check_expert
-from peerfuse.experts.adapters.to_onnx import import_skl2onnx
+from peerfuse.experts.onnx.convert import import_skl2onnx
 from peerfuse.experts.site import load_site
 from peerfuse.tables.rows import Rows
 

@@ -14,7 +14,7 @@ from libraries import LIBRARIES, own_step, table, torch_file, xgboost_booster, x
 
 from peerfuse import NoQuorum, PeerfuseError, Site
 from peerfuse.experts.site import load_site
-from peerfuse.tables.reading import read_table
+from peerfuse.tables.files.read import read_table
 from peerfuse.tables.rows import Rows
 
 WAYS = ("frame", "csv", "parquet", "xlsx")

@@ -14,10 +14,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from peerfuse import Site
-from peerfuse.experts.adapters import to_onnx
-from peerfuse.experts.adapters.onnx import OnnxModel
 from peerfuse.experts.expert import Expert, ModelFailure
-from peerfuse.experts.export import export, graph_inputs
+from peerfuse.experts.onnx import convert as to_onnx
+from peerfuse.experts.onnx.export import export, graph_inputs
+from peerfuse.experts.onnx.sandbox import shared_graph
+from peerfuse.experts.outputs.meaning import interpreted
 from peerfuse.experts.site import load_site
 from peerfuse.tables.rows import Rows
 
@@ -31,7 +32,8 @@ def converted(model, data, asked):
     graph = export(site.expert, site.train.rows)
     inputs = graph_inputs(graph, site.train.rows.names, site.train.rows.named)
     kind = "classifier" if site.expert.classes else "point"
-    vote = Expert(OnnxModel(graph), kind, inputs, site.expert.classes).vote(Rows.of(asked))
+    shared = shared_graph(graph, classifies=bool(site.expert.classes))
+    vote = Expert(interpreted(shared.source, shared.meaning), kind, inputs, site.expert.classes).vote(Rows.of(asked))
     assert vote.ok.all(), vote.why
     return vote.values[:, 1 if site.expert.classes else 0]
 

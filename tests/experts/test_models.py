@@ -23,10 +23,10 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.svm import LinearSVC
 
 from peerfuse import InputError, LocalSwarm, PeerfuseWarning, Site, check_expert
-from peerfuse.experts.adapters.onnx import OnnxModel
-from peerfuse.experts.adapters.to_onnx import import_skl2onnx
 from peerfuse.experts.expert import ModelFailure
-from peerfuse.experts.export import export
+from peerfuse.experts.onnx.convert import import_skl2onnx
+from peerfuse.experts.onnx.export import export
+from peerfuse.experts.onnx.sandbox import shared_graph
 from peerfuse.experts.site import load_site
 
 skl2onnx = import_skl2onnx()
@@ -72,8 +72,9 @@ def test_models_convert_to_onnx(model):
     site = load_site(
         "a", Site(model.fit(X.to_numpy(), (Y > 1) * 1), features=list(X), holdout_data=DATA.assign(y=(Y > 1) * 1))
     )
-    graph = OnnxModel(export(site.expert, site.holdout.rows))
-    np.testing.assert_allclose(graph.predict(X), model.predict(X.to_numpy()), atol=1e-4)
+    graph = shared_graph(export(site.expert, site.holdout.rows), classifies=bool(site.expert.classes))
+    at_home = getattr(model, "predict_proba", model.predict)(X.to_numpy())
+    np.testing.assert_allclose(graph.values(X), at_home.reshape(len(X), -1), atol=1e-4)
 
 
 def test_a_conversion_that_answers_differently_is_not_shared():
@@ -108,7 +109,7 @@ def test_a_missing_value_leaves_the_other_rows_of_an_onnx_network_alone(last):
     graph = onnx.parser.parse_model(
         f'<ir_version: 8, opset_import: ["": 13]> net (float[N, 2] x) => (float[N, 2] y) {{ y = {last}(x) }}'
     )
-    proba = OnnxModel(graph.SerializeToString()).predict_proba(np.array([[0, np.log(9)], [np.nan, 0]]))
+    proba = shared_graph(graph.SerializeToString(), classifies=True).values(np.array([[0, np.log(9)], [np.nan, 0]]))
     np.testing.assert_allclose(proba, [[0.1, 0.9], [np.nan, np.nan]], atol=1e-6)
 
 
@@ -119,6 +120,7 @@ def test_skops_types_outside_scikit_learn_must_be_listed(tmp_path):
     assert load_site("a", Site(tmp_path / "m.skops", trusted=["helpers.Gaussian"])).expert.kind == "gaussian"
 
 
+@pytest.mark.slow
 def test_a_swarm_of_four_libraries_with_text_columns_and_different_codings(tmp_path):
     x = X.assign(job=np.random.default_rng(0).choice(["clerk", "cook", "?"], len(X)))
     y = np.where(Y + 2 * (x.job == "cook") > 2, "high", "low")
@@ -173,6 +175,7 @@ def test_rename_and_na_values():
     np.testing.assert_allclose(alone(site, X.assign(b=-999))["mean"], expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", ["count", "flag", "day"])
 def test_a_model_that_cares_gets_its_columns_in_their_own_types(column, tmp_path):
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(X.index % 3, "D")
@@ -189,6 +192,7 @@ def test_a_model_that_cares_gets_its_columns_in_their_own_types(column, tmp_path
     assert "train_data" in check_expert(model, x)[0]
 
 
+@pytest.mark.slow
 def test_labels_keep_their_type():
     y = np.where(Y > 1, "1", "2")
     with LocalSwarm({"a": LogisticRegression().fit(X, y)}) as swarm:
@@ -204,6 +208,7 @@ def test_a_stray_word_in_a_site_s_data_does_not_make_the_column_text():
     assert InMemory({"a": Site(Ridge().fit(X, Y), train_data=data)}, "y").facts.scales[0] > 1
 
 
+@pytest.mark.slow
 def test_a_bare_array_model_warns_that_the_order_is_assumed_and_text_is_never_read_as_a_gap():
     model = lightgbm.LGBMRegressor(n_estimators=5, verbose=-1, n_jobs=1).fit(X.to_numpy(), Y)
     with LocalSwarm({"bare": model, "named": Site(model, holdout_data=DATA)}, target="y", quorum=1) as swarm:

@@ -1,87 +1,24 @@
-"""A site whose model is on a server. The small one here lists its inputs and insists on them, as Triton does."""
+"""A site whose model is on a server."""
 
-import contextlib
-import json
-import ssl
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import time
+from email.utils import formatdate
 
 import numpy as np
 import pandas as pd
 import pytest
 from gateways import TOKEN, write_certificate
 from helpers import free_port
+from model_servers import served
 from scipy.special import softmax
 
 from peerfuse.errors import InputError
-from peerfuse.experts.adapters import model_server
 from peerfuse.experts.expert import ModelFailure
+from peerfuse.experts.served import http as model_server
 from peerfuse.experts.site import Site, load_site
 from peerfuse.tables.rows import Rows
 
 X = np.array([[1.0, 2.0], [-3.0, 0.5], [0.0, -4.0]])
-MATRIX = {"x": ("FP32", [-1, 2])}
-
-
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def do_GET(self):
-        inputs = [
-            {"name": name, "datatype": kind, "shape": shape} for name, (kind, shape) in self.server.inputs.items()
-        ]
-        self.answer(200, {"name": "m", "platform": "test", "inputs": inputs})
-
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        sent = {each["name"]: (each["datatype"], [-1, *each["shape"][1:]]) for each in request["inputs"]}
-        if sent != self.server.inputs:
-            return self.answer(400, {"error": f"unexpected inputs {sent}"})
-        said = self.server.model(
-            **{each["name"]: np.reshape(each["data"], each["shape"]) for each in request["inputs"]}
-        )
-        wanted = [each["name"] for each in request.get("outputs", ())] or said
-        if unknown := set(wanted) - set(said):
-            return self.answer(400, {"error": f"unexpected outputs {unknown}"})
-        kinds = {"f": "FP64", "i": "INT64", "U": "BYTES"}
-        outputs = [
-            {"name": name, "datatype": kinds[array.dtype.kind], "shape": array.shape, "data": array.tolist()}
-            for name, array in said.items()
-            if name in wanted
-        ]
-        self.answer(200, {"model_name": "m", "outputs": outputs})
-
-    def answer(self, status, content):
-        if self.headers["Authorization"] != (self.server.token and f"Bearer {self.server.token}"):
-            status, content = 401, {"error": "who are you?"}
-        if not self.path.startswith("/v2/models/m"):
-            status, content = 404, {"error": "unknown model"}
-        body = json.dumps(content).encode()
-        self.send_response(self.server.status or status)
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("Location", "/v2/models/m")
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
-@contextlib.contextmanager
-def served(model, inputs=MATRIX, token=None, certificate=None):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.model, server.inputs, server.token, server.status = model, inputs, token, None
-        server.url = f"http{'s' if certificate else ''}://127.0.0.1:{server.server_port}/v2/models/m"
-        if certificate:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(*certificate)
-            server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
 
 
 def expert_at(url, **settings):
@@ -106,7 +43,8 @@ def test_named_inputs_are_matched_by_name_and_a_row_that_does_not_fit_loses_only
     rows = pd.DataFrame({"Age": [30, 40, None, 50], "id": 7, "ward": ["red", None, "red", "blå"]})
     with served(lambda ward, age: {"y": age + 0.5 * (ward[:, 0] == "blå")}, inputs) as server:
         vote = expert_at(server.url).vote(Rows.of(rows))
-    assert vote.ok.tolist() == [True, True, False, True] and "age" in vote.why
+    assert vote.ok.tolist() == [True, True, False, True]
+    assert "age" in vote.why
     assert vote.values[vote.ok, 0].tolist() == [30, 40, 50.5]
 
 
@@ -119,7 +57,7 @@ def test_images_keep_their_shape():
 
 def test_logits_are_not_guessed_at():
     with served(lambda x: {"out": x}) as server:
-        with pytest.raises(InputError, match=r"2 numbers a row.*`labels`"):
+        with pytest.raises(InputError, match=r"2 numbers a row.*logits"):
             expert_at(server.url)
         expert = expert_at(server.url, labels={0: "well", 1: "ill"})
         assert expert.classes == ("well", "ill")
@@ -140,8 +78,8 @@ def test_classes_come_from_the_data_or_labels_and_must_agree_with_the_models_own
         assert expert_at(server.url, labels={11: "c", 2: "a", 10: "b"}).classes == ("a", "b", "c")
         with pytest.raises(InputError, match=r"3 classes, but doesn't name them.*`labels`"):
             expert_at(server.url)
-    with served(classifier(["z", "a", "m"])) as server, pytest.raises(InputError, match="don't follow its probab"):
-        expert_at(server.url, train_data=(X, ["a", "m", "z"]))
+    with served(classifier(["z", "a", "m"])) as server:
+        assert expert_at(server.url, train_data=(X, ["a", "m", "z"])).classes == ("z", "a", "m")
 
 
 def test_a_model_that_gives_only_labels_is_no_regressor():
@@ -210,3 +148,56 @@ def test_a_wrong_address_is_named(tmp_path):
 def test_a_token_never_travels_in_the_clear_to_another_machine(tmp_path):
     with pytest.raises(InputError, match="in the clear; use https"):
         model_server.ModelServer("http://models.invalid/v2/models/m", tmp_path / "token")  # which dials nothing
+
+
+def test_triton_gets_gaps_and_half_floats_in_batches_of_its_size():
+    rows = np.random.default_rng(0).integers(0, 9, (21, 2)).astype(float)
+    rows[3, 0] = np.nan
+    with served(lambda x: {"y": np.nansum(x, axis=1)}, {"x": ("FP16", [-1, 2])}, max_batch_size=8) as server:
+        expert = expert_at(server.url)
+        server.batches.clear()
+        vote = expert.vote(Rows.of(rows))
+    assert vote.values[:, 0].tolist() == np.nansum(rows, axis=1).tolist()
+    assert server.batches == [8, 8, 5]
+
+
+def test_triton_gets_a_gap_in_text_as_an_empty_text():
+    def letters(ward, age):
+        return {"y": age + np.vectorize(len)(ward)}
+
+    inputs = {"ward": ("BYTES", [-1, 1]), "age": ("FP32", [-1, 1])}
+    with served(letters, inputs, max_batch_size=0) as server:
+        vote = expert_at(server.url).vote(Rows.of(pd.DataFrame({"age": [30, 40], "ward": ["blå", None]})))
+    assert vote.values[:, 0].tolist() == [33, 40]
+
+
+def test_a_model_of_a_fixed_batch_gets_just_that_many_rows():
+    with served(total, {"x": ("FP32", [2, 2])}, max_batch_size=0) as server:
+        assert expert_at(server.url).vote(Rows.of(X)).values[:, 0].tolist() == [3, -2.5, -4]
+    assert set(server.batches) == {2}
+
+
+def test_a_short_retry_after_is_waited_for(monkeypatch):
+    with served(total) as server:
+        expert, waits = expert_at(server.url), []
+        server.status, server.retry_after = 429, "2"
+
+        def sleep(seconds):
+            waits.append(seconds)
+            server.status = None
+
+        monkeypatch.setattr(model_server.time, "sleep", sleep)
+        assert expert.vote(Rows.of(X)).values[:, 0].tolist() == [3, -2.5, -4]
+    assert waits == [pytest.approx(2, abs=1)]
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_a_server_is_left_alone_during_a_long_retry_after(as_date):
+    with served(total) as server:
+        expert = expert_at(server.url)
+        server.batches.clear()
+        server.status, server.retry_after = 503, formatdate(time.time() + 600, usegmt=True) if as_date else "600"
+        for _ in range(2):
+            with pytest.raises(ModelFailure, match=r"busy, and asks to be left for \d{3} s"):
+                expert.vote(Rows.of(X))
+    assert len(server.batches) == 1

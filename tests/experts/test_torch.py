@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import ROOT
+from voting import assert_votes, both, vote_of
 
 from peerfuse import InputError, LocalSwarm, Site
 from peerfuse.experts.site import load_site
@@ -73,3 +74,36 @@ def test_small_images_can_be_trained_on_and_ensembled(torch):
     assert trained.score(images, labels) > 0.9
     expected = network(torch.tensor(images)).softmax(1).detach().numpy()
     np.testing.assert_allclose(ensemble.predict_proba(images), expected, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("form", ["module", "script", "frozen"])
+def test_a_module_s_last_layer_tells_what_it_gives(form, torch):
+    nn, x = torch.nn, np.random.default_rng(0).normal(size=(9, 2)).astype("f")
+    one, three = nn.Linear(2, 1), nn.Linear(2, 3)
+    score, proba = one(torch.tensor(x)).detach(), three(torch.tensor(x)).softmax(1).detach().numpy()
+    of_two, labels = both(score.sigmoid().numpy()[:, 0]), {"labels": {0: "well", 1: "ill"}}
+    for layers, settings, expected in [
+        ([three], {}, proba),
+        ([three, nn.Softmax(1)], {}, proba),
+        ([three, nn.LogSoftmax(1)], {}, proba),
+        ([one], {}, score.numpy()[:, 0]),
+        ([one], {"output": "logits"}, of_two),
+        ([one, nn.Flatten(0)], labels, of_two),
+        ([one, nn.Sigmoid()], {"train_data": (x, np.arange(9) % 2)}, of_two),
+    ]:
+        module = nn.Sequential(*layers).requires_grad_(form != "frozen")
+        assert_votes(
+            vote_of(torch.jit.script(module) if form == "script" else module, x, shape=[2], **settings), expected
+        )
+
+
+def test_a_module_of_one_logit_is_trained_and_ensembled_as_a_classifier(torch):
+    x = np.random.default_rng(0).normal(size=(90, 2))
+    network, y = torch.nn.Linear(2, 1), (x[:, 0] > x[:, 1]) * 1
+    sites = {f"s{n}": Site(network, train_data=(x[n::2], y[n::2]), output="logits") for n in range(2)}
+    with LocalSwarm(sites, peer_timeout=30) as swarm:
+        trained, ensemble = swarm.train(epochs=20, learning_rate=0.1), swarm.ensemble()
+    assert trained.score(x, y) > 0.9
+    expected = network(torch.tensor(x).float()).sigmoid().detach().numpy()[:, 0]
+    np.testing.assert_allclose(ensemble.predict_proba(x), both(expected), atol=1e-5)
