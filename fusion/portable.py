@@ -1,41 +1,49 @@
-"""Predicting with a stored model of any kind, at the asker or at a site."""
+"""The table of model kinds. A file names its kind, and the feature that wrote it lists that name in its `models`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from typing import NamedTuple
 
+import pandas as pd
+
+from peerfuse._features import built_in
 from peerfuse.errors import InputError
-from peerfuse.fusion.distill.surrogate import Surrogate
-from peerfuse.fusion.ensemble.model import Ensemble
-from peerfuse.fusion.forest.model import Blend
-from peerfuse.fusion.formats.model_file import Stored
-from peerfuse.fusion.glm.model import Glm
-from peerfuse.fusion.predictions import Numbers, Predictions
-from peerfuse.fusion.train.model import Trained
+from peerfuse.fusion.export.check import checked_graph
+from peerfuse.fusion.export.graph import Draft, Graph
+from peerfuse.fusion.runtime.model_file import Stored
+from peerfuse.fusion.tasks import Predictions
 from peerfuse.tables.rows import Rows
 
-Model = Surrogate | Blend | Glm | Ensemble | Trained
+Predictor = Callable[[Rows], Predictions]
 
 
-def open_model(stored: Stored) -> Model:
-    kind = stored.info.kind
-    if kind == "checkpoint":
-        raise InputError("this is a checkpoint; run the same `peerfuse train` again to finish the model")
-    if kind == "trained":
-        return Trained(stored)
-    if kind == "ensemble":
-        return Ensemble.of(stored)
+class ModelKind(NamedTuple):
+    """All that differs between kinds of stored model. A part that a kind doesn't have is None."""
 
-    surrogate = stored.info.details.get("surrogate")
-    if surrogate == "glm":
-        return Glm.of(stored)
-    return Blend.of(stored) if surrogate in ("forest", "auto") else Surrogate.of(stored)
+    open: Callable[[Stored], Predictor]  # it raises ValueError or LookupError if the file is damaged
+    export: Callable[[Graph, Stored], Draft] | None = None
+    summary: Callable[[Stored, float], pd.DataFrame] | None = None  # given the coverage of any intervals
+    headline: Callable[[Stored], str] | None = None  # what a command says that it has made
+    texts: Callable[[Stored], Collection[str]] | None = None  # its columns of words and of times
 
 
-def predictor(stored: Stored) -> Callable[[Rows], Predictions]:
+def kind_of(stored: Stored) -> ModelKind:
+    name = stored.info.model_name
+    if name == "checkpoint":
+        raise InputError("this is a checkpoint; run the same command again to finish the model")
+    kind: ModelKind | None = built_in().model(name)
+    if kind is None:
+        raise InputError(f"this peerfuse has no model of the kind {name[:40]!r}; upgrade it")
+    return kind
+
+
+def predictor(stored: Stored) -> Predictor:
     """It takes rows with the model's columns, and gives NaN for those that it can't answer."""
-    model = open_model(stored)
+    model = kind_of(stored).open(stored)
+    return lambda rows: model(rows).clipped(stored.info.limits)
 
-    def predict(rows: Rows) -> Predictions:
-        said = model(rows)
-        return said.clipped(stored.info.limits) if isinstance(said, Numbers) else said
 
-    return predict
+def to_onnx(stored: Stored, rows: Rows | None = None) -> bytes:
+    """`rows` have the model's columns. They add to the check, and list the categories if the model doesn't."""
+    if (export := kind_of(stored).export) is None:
+        raise InputError(f"a model of the kind {stored.info.model_name} has no ONNX graph; keep using its own file")
+    return checked_graph(stored, export, predictor(stored), rows)

@@ -6,13 +6,15 @@ classifier's is not divided by its Brier score, which would reward a site whose 
 loses credit only if it does far worse than a constant.
 """
 
+from collections.abc import Collection, Sequence
+
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.rules.ballot import Ballot, ClassBallot, NumberBallot
 from peerfuse.fusion.rules.base import SummedRule, Weighting
-from peerfuse.fusion.rules.support import Support, usual_exponent
+from peerfuse.fusion.rules.support import Support
+from peerfuse.fusion.runtime.facts import Facts
+from peerfuse.fusion.tasks import Ballot, ClassBallot, NumberBallot
 
 GENTLE_EXPONENT = 3.0
 BROAD = 0.75  # a site that knows this share of the most classes that any site knows has a full say
@@ -23,12 +25,11 @@ class Adaptive(Support):
     adapts = True
 
     def trust(self, ballot: Ballot, facts: Facts, weighting: Weighting) -> Array:
-        nearness = self._nearness(ballot, facts, weighting)
-        return nearness / ballot.error if isinstance(ballot, NumberBallot) else nearness * ballot.credit
+        return ballot.credited(self._nearness(ballot, facts, weighting))
 
     def _nearness(self, ballot: Ballot, facts: Facts, weighting: Weighting) -> Array:
         assert ballot.distance is not None
-        steep = usual_exponent(facts.task) if weighting.exponent is None else weighting.exponent
+        steep = facts.task.distance_exponent if weighting.exponent is None else weighting.exponent
         gentle = min(GENTLE_EXPONENT, steep)
         return np.asarray(1 / (ballot.distance**steep + facts.knee ** (steep - gentle) * ballot.distance**gentle))
 
@@ -58,7 +59,7 @@ class AdaptiveWithoutDistance(Adaptive):
         self._broad = max(BROAD * most_classes, 1)
 
     def _breadth(self, ballot: Ballot) -> float:
-        return min(1.0, float(ballot.known.sum()) / self._broad) if isinstance(ballot, ClassBallot) else 1.0
+        return min(1.0, float(ballot.known.sum()) / self._broad)
 
     def _nearness(self, ballot: Ballot, facts: Facts, weighting: Weighting) -> Array:
         return np.full(len(ballot.ok), self._breadth(ballot))
@@ -70,3 +71,16 @@ class AdaptiveWithoutDistance(Adaptive):
     def read_classes(self, total: Array) -> Array:
         given_out, weights = np.split(total[1:], 2)
         return np.asarray(given_out / np.where(weights == 0, 1, weights))
+
+
+def are_dealt_out(known: Sequence[Collection[str]], lopsided: int) -> bool:
+    """Whether these voters' classes are shared out among them, so that without distances a plain average does better.
+
+    That is so if no two know the same class; or if some class is known only to narrow voters, whose breadth would mute
+    it; or if they know different classes and many are `lopsided`, so that to have seen a class says little.
+    """
+    every, sizes = set[str]().union(*known), [len(own) for own in known]
+    if min(sizes, default=0) == len(every):
+        return False
+    of_the_broad = set[str]().union(*(own for own in known if len(own) >= BROAD * max(sizes)))
+    return sum(sizes) == len(every) or of_the_broad != every or 3 * lopsided > len(known)

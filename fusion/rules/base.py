@@ -8,10 +8,8 @@ import numpy as np
 from pydantic import Field
 
 from peerfuse._types import Array, Frozen
-from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities
-from peerfuse.fusion.rules.ballot import Ballot, ClassBallot, NumberBallot
-from peerfuse.fusion.tasks import Classification, Regression, Task
+from peerfuse.fusion.runtime.facts import Facts
+from peerfuse.fusion.tasks import Ballot, ClassBallot, NumberBallot, Origin, Predictions, Task
 
 
 class Weighting(Frozen):
@@ -24,26 +22,21 @@ class Weighting(Frozen):
 UNWEIGHTED = Weighting()
 
 
-class Origin(NamedTuple):
-    """What regression terms are measured from, and in, so that the target's offset and unit don't matter."""
-
-    centre: float | Array = 0.0  # one for all rows, or one for each
-    unit: float = 1.0
-
-    @classmethod
-    def of(cls, task: Task) -> "Origin":
-        if isinstance(task, Regression) and (task.scale or task.holdout_scale):
-            return cls(task.centre, task.unit)
-        return AS_GIVEN
-
-
-AS_GIVEN = Origin()
-
-
 class SummedRule(ABC):
     """A subclass gives the terms, and reads their total. Terms have a column for each row, and start with a weight.
 
     `power` is what the site's density is raised to: its `trust` in each row, and zero where it has no vote.
+
+    Example:
+        >>> class InverseStd(SummedRule):
+        ...     name, is_product = "inverse_std", False
+        ...
+        ...     def number_terms(self, mean, variance, power, ballot):
+        ...         weight = power / np.sqrt(variance)
+        ...         return [weight, weight * mean, weight * variance]
+        ...
+        ...     def read_numbers(self, total, voters):
+        ...         return total[1] / total[0], total[2] / total[0]
     """
 
     name: ClassVar[str]
@@ -59,11 +52,34 @@ class SummedRule(ABC):
 
     @abstractmethod
     def number_terms(self, mean: Array, variance: Array, power: Array, ballot: NumberBallot) -> list[Array]:
-        """`mean` and `variance` are the ballot's, measured from the origin."""
+        """One site's terms, for regression.
+
+        Args:
+            mean, variance: The site's vote on each row, measured from an origin that all sites share.
+            power: Its trust in each row, and zero where it has no vote.
+            ballot: All else that is known of its vote.
+
+        Returns:
+            Arrays with an entry for each row. The first is the site's weight.
+
+        Example:
+            >>> weight, weighted_mean, weighted_variance = rule.number_terms(mean, variance, power, ballot)
+        """
 
     @abstractmethod
     def read_numbers(self, total: Array, voters: Array) -> tuple[Array, Array]:
-        """The fused mean and variance."""
+        """The fusion that the total of those terms stands for.
+
+        Args:
+            total: A line for each term.
+            voters: How many sites voted on each row.
+
+        Returns:
+            The fused mean and variance.
+
+        Example:
+            >>> mean, variance = rule.read_numbers(total, voters)
+        """
 
     def class_terms(self, ballot: ClassBallot, power: Array) -> list[Array]:
         """Unless a rule says otherwise, probabilities are averaged."""
@@ -76,41 +92,22 @@ class SummedRule(ABC):
     def power(self, name: str, ballot: Ballot, facts: Facts, weighting: Weighting) -> Array:
         return np.asarray(ballot.ok * (weighting.weights.get(name, 1.0) * self.trust(ballot, facts, weighting)))
 
-    def terms(self, ballot: Ballot, power: Array, origin: Origin) -> Array:
-        if isinstance(ballot, ClassBallot):
-            return np.vstack(self.class_terms(ballot, power))
-        mean, std = ballot.mean, ballot.std
-        if origin is not AS_GIVEN:
-            mean, std = (mean - origin.centre) / origin.unit, std / origin.unit
-        return np.array(self.number_terms(mean, std * std, power, ballot))
-
     def read(self, total: Array, voters: Array, task: Task, origin: Origin) -> Predictions:
         if not total[0].all():
             total = np.where(total[0] > 0, total, np.nan)
-        if isinstance(task, Classification):
-            proba = self.read_classes(total)
-            return Probabilities((proba / proba.sum(axis=0)).T)
-        mean, variance = self.read_numbers(total, voters)
-        if origin is AS_GIVEN:
-            return Numbers(mean, np.sqrt(variance))
-        return Numbers(mean * origin.unit + origin.centre, np.sqrt(variance) * origin.unit)
+        return task.read_total(self, total, voters, origin)
 
     def weight(self, name: str, ballot: Ballot, facts: Facts, weighting: Weighting) -> Array:
         """The site's say in each row, in proportion to the other sites'."""
         power = self.power(name, ballot, facts, weighting)
-        return np.asarray(self.terms(ballot, power, Origin.of(facts.task))[0])
+        return np.asarray(ballot.terms(self, power, facts.task.origin)[0])
 
     def fuse(self, ballots: Mapping[str, Ballot], facts: Facts, weighting: Weighting = UNWEIGHTED) -> Predictions:
         """The same fusion, by someone who holds every ballot."""
         voters = np.sum([ballot.ok for ballot in ballots.values()], axis=0)
-        origin = Origin.of(facts.task)
-        if votes := [ballot.mean * ballot.ok for ballot in ballots.values() if isinstance(ballot, NumberBallot)]:
-            origin = Origin(np.sum(votes, axis=0) / np.maximum(voters, 1), origin.unit)
-        terms = [self.terms(own, self.power(name, own, facts, weighting), origin) for name, own in ballots.items()]
-        said = self.read(np.sum(terms, axis=0), voters, facts.task, origin)
-        return (
-            said.clipped(facts.task.range) if isinstance(said, Numbers) and isinstance(facts.task, Regression) else said
-        )
+        origin = facts.task.origin_among(list(ballots.values()), voters)
+        terms = [own.terms(self, self.power(name, own, facts, weighting), origin) for name, own in ballots.items()]
+        return self.read(np.sum(terms, axis=0), voters, facts.task, origin).clipped(facts.task.range)
 
     def base(self, facts: Facts) -> "SummedRule":
         """The rule whose weights are used: for a summed rule, itself, in the form that suits these sites."""

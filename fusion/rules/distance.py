@@ -8,8 +8,12 @@ import numpy as np
 import pandas as pd
 
 from peerfuse._types import Array
+from peerfuse.errors import InputError
+from peerfuse.experts.cache import Cached
+from peerfuse.experts.encoders.kept import RowEncoder
 from peerfuse.experts.site import LoadedSite
-from peerfuse.fusion.facts import Facts
+from peerfuse.experts.vote import ModelFailure
+from peerfuse.fusion.runtime.facts import Facts
 from peerfuse.tables.rows import Rows
 
 NEIGHBOURS = 3
@@ -39,10 +43,13 @@ class Neighbourhood:
     """Distance is the root mean square over the shared columns, standardised on all sites' rows together.
 
     Two unequal texts are as far apart as two random numbers. A missing value is left out of an asked row, and
-    stands at the site's own mean in a training row, as a fill value does.
+    stands at the site's own mean in a training row, as a fill value does. An encoder's vectors, of length one, count
+    for as much as all the other columns together.
     """
 
-    def __init__(self, train: Rows, facts: Facts) -> None:
+    def __init__(self, train: Rows, facts: Facts, encoder: RowEncoder | None = None) -> None:
+        self._encoder = encoder if facts.encoded else None
+        self._worth = max(1, len(facts.columns)) if self._encoder else 0  # of the vectors, in columns
         self._kept = np.arange(len(train))
         if len(train) > MAX_REFERENCE:
             self._kept = np.random.default_rng(0).choice(len(train), MAX_REFERENCE, replace=False)
@@ -61,7 +68,7 @@ class Neighbourhood:
                 codes, words = pd.factorize(train.words(name))
                 self._texts[name] = _Words(pd.Index(words), codes.astype(np.int32))
 
-        x = self._standardised(train)
+        x = self._points(train)
         gaps = np.isnan(x)
         own_means = np.nansum(x, axis=0) / np.maximum((~gaps).sum(axis=0), 1)
         x = np.where(gaps, own_means, x)
@@ -103,6 +110,17 @@ class Neighbourhood:
         away[np.abs(away) > self._limits] = np.nan
         return np.asarray(np.clip(away / self._scales, -LARGEST_CELL, LARGEST_CELL))
 
+    def _points(self, rows: Rows) -> Array:
+        if self._encoder is None:
+            return self._standardised(rows)
+        try:
+            vectors = self._encoder.vectors(rows)
+        except InputError as error:
+            raise ModelFailure(str(error)) from None
+        return np.hstack(
+            [self._standardised(rows), vectors * (self._worth / len(self._encoder.encoding.columns)) ** 0.5]
+        )
+
     def _nearest(self, rows: Rows, count: int) -> Array:
         """For each row, the distances to so many training rows, the nearest first."""
         found = np.empty((len(rows), min(count, len(self._train))))
@@ -117,12 +135,14 @@ class Neighbourhood:
 
     def _blocks(self, rows: Rows) -> Iterator[tuple[slice, Array, Array, Array]]:
         """A few rows at a time. Their squared distances to all training rows are (block + own_squares) / columns."""
-        x = self._standardised(rows)
+        x = self._points(rows)
         seen = ~np.isnan(x)
         x = np.where(seen, x, 0.0)
         asked = np.hstack([x, seen])
         own_squares = (x * x).sum(axis=1, keepdims=True)
-        columns = np.maximum(seen.sum(axis=1, keepdims=True) + len(self._texts), 1)
+        columns = np.maximum(
+            seen[:, : len(self._numeric)].sum(axis=1, keepdims=True) + len(self._texts) + self._worth, 1
+        )
         codes = [(words.known.get_indexer(rows.words(name)), words.codes) for name, words in self._texts.items()]
 
         step = max(8, CELLS // len(self._train))
@@ -137,11 +157,13 @@ class Neighbourhood:
             yield part, block, own_squares[part], columns[part]
 
 
+NEIGHBOURHOODS = Cached[Neighbourhood](most=2)  # by facts: askers that are granted less have their own
+
+
 def distance(site: LoadedSite, facts: Facts, rows: Rows) -> Array:
     assert site.train is not None
-    if site.cache.get("neighbourhood", (None,))[0] != facts:
-        site.cache["neighbourhood"] = facts, Neighbourhood(site.train.rows, facts)
-    near: Neighbourhood = site.cache["neighbourhood"][1]
+    own = site.train.rows
+    near = NEIGHBOURHOODS.get(site.cache, facts, lambda: Neighbourhood(own, facts, site.encoder))
 
     tidy = site.expert.inputs.tidy(rows)[0]
-    return near.distance(tidy.select(tidy.names, site.train.rows.names))  # a bare array's columns go by position
+    return near.distance(tidy.select(tidy.names, own.names))  # a bare array's columns go by position

@@ -3,8 +3,8 @@
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.fusion.rules.ballot import NumberBallot
 from peerfuse.fusion.rules.base import SummedRule
+from peerfuse.fusion.tasks import NumberBallot
 
 
 class PlainAverage(SummedRule):

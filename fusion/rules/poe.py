@@ -3,8 +3,8 @@
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.fusion.rules.ballot import ClassBallot, NumberBallot
 from peerfuse.fusion.rules.base import SummedRule
+from peerfuse.fusion.tasks import ClassBallot, NumberBallot
 
 PROBABILITY_FLOOR = 1e-4  # so that no site's zero is a veto
 

@@ -4,25 +4,25 @@ Trimming around the median would also throw out the one site that knows the answ
 from the others the nearer the row is to its own data, but never by more than the target itself varies.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.rules.ballot import Ballot, ClassBallot, NumberBallot
 from peerfuse.fusion.rules.base import Overruled, ScreeningRule, SummedRule, Weighting
 from peerfuse.fusion.rules.gpoe import GeneralisedProduct
 from peerfuse.fusion.rules.mean import PlainAverage
 from peerfuse.fusion.rules.support import Support
-from peerfuse.fusion.tasks import Classification, Regression
+from peerfuse.fusion.runtime.facts import Facts
+from peerfuse.fusion.tasks import Ballot, ClassBallot, Classification, NumberBallot, Regression
 
 SUREST = 3.0  # no site counts as more than this many times as sure as the median site
 OVERCLAIM = 10.0  # a site that claims this much counts as no surer, and no nearer, than the median site
 GROSS = 3.0  # standard deviations
 MAD_TO_STD = 1.4826
+PLAIN_RULES = {rule.name: rule for rule in (PlainAverage(), GeneralisedProduct())}
 
 
 class Screened(NamedTuple):
@@ -39,17 +39,14 @@ class Robust(ScreeningRule):
     def base(self, facts: Facts) -> SummedRule:
         if not facts.no_distance:
             return Support()
-        return PlainAverage() if isinstance(facts.task, Classification) else GeneralisedProduct()
+        return PLAIN_RULES[facts.task.plain_rule]
 
     def screen(
         self, ballots: Mapping[str, Ballot], facts: Facts, weighting: Weighting
     ) -> tuple[dict[str, Ballot], dict[str, Overruled]]:
         votes = list(ballots.values())
         ok = np.array([ballot.ok for ballot in votes])
-        if isinstance(facts.task, Regression):
-            capped, gross, overclaimed = _screen_numbers(cast(list[NumberBallot], votes), ok, facts.task)
-        else:
-            capped, gross, overclaimed = _screen_classes(cast(list[ClassBallot], votes), ok)
+        capped, gross, overclaimed = SCREENS[facts.task.name](votes, ok, facts.task)
         gross &= ok
         rejected = gross & (2 * gross.sum(axis=0) < ok.sum(axis=0))  # outliers are a minority, or they are not outliers
 
@@ -86,7 +83,7 @@ def _screen_numbers(ballots: list[NumberBallot], ok: Array, task: Regression) ->
     return Screened(capped, away > GROSS * leeway, overclaimed)
 
 
-def _screen_classes(ballots: list[ClassBallot], ok: Array) -> Screened:
+def _screen_classes(ballots: list[ClassBallot], ok: Array, task: Classification) -> Screened:
     """A vote is gross if the other sites that know its class, and lie about as near, all but rule that class out."""
     proba = np.array([ballot.proba for ballot in ballots])
     known = np.array([ballot.known for ballot in ballots])
@@ -103,6 +100,9 @@ def _screen_classes(ballots: list[ClassBallot], ok: Array) -> Screened:
     least_error = float(np.median([ballot.error for ballot in ballots])) / SUREST
     capped = [replace(ballot, error=max(ballot.error, least_error)) for ballot in ballots]
     return Screened(capped, gross, np.zeros_like(ok))
+
+
+SCREENS: dict[str, Callable[..., Screened]] = {"regression": _screen_numbers, "classification": _screen_classes}
 
 
 def _median(values: Array, ok: Array) -> Array:

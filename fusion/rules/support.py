@@ -7,17 +7,9 @@ by d² away from it, so its variance grows as d⁴.
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.rules.ballot import Ballot, NumberBallot
 from peerfuse.fusion.rules.base import SummedRule, Weighting
-from peerfuse.fusion.tasks import Classification, Task
-
-REGRESSION_EXPONENT = 4.0
-CLASS_EXPONENT = 8.0  # steeper, because a site that never saw a row's class is sure of a wrong one
-
-
-def usual_exponent(task: Task) -> float:
-    return CLASS_EXPONENT if isinstance(task, Classification) else REGRESSION_EXPONENT
+from peerfuse.fusion.runtime.facts import Facts
+from peerfuse.fusion.tasks import Ballot, NumberBallot
 
 
 class Support(SummedRule):
@@ -27,7 +19,7 @@ class Support(SummedRule):
 
     def trust(self, ballot: Ballot, facts: Facts, weighting: Weighting) -> Array:
         assert ballot.distance is not None
-        exponent = usual_exponent(facts.task) if weighting.exponent is None else weighting.exponent
+        exponent = facts.task.distance_exponent if weighting.exponent is None else weighting.exponent
         return np.asarray(ballot.distance**-exponent / ballot.error)
 
     def number_terms(self, mean: Array, variance: Array, power: Array, ballot: NumberBallot) -> list[Array]:

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from peerfuse._features import imported, installed_plugins, with_plugins
 from peerfuse.errors import InputError
-from peerfuse.fusion.facts import Facts
 from peerfuse.fusion.rules.adaptive import Adaptive
 from peerfuse.fusion.rules.base import Rule, SummedRule
 from peerfuse.fusion.rules.gpoe import GeneralisedProduct
@@ -13,7 +13,7 @@ from peerfuse.fusion.rules.mean import PlainAverage
 from peerfuse.fusion.rules.poe import ProductOfExperts
 from peerfuse.fusion.rules.robust import Robust
 from peerfuse.fusion.rules.support import Support
-from peerfuse.fusion.tasks import Classification
+from peerfuse.fusion.runtime.facts import Facts
 
 AUTO = "auto"
 RULES: list[Rule] = [
@@ -24,27 +24,37 @@ RULES: list[Rule] = [
     Robust(),
     Adaptive(),
 ]
+BUILT_IN_RULES = (AUTO, *(rule.name for rule in RULES))
 
 
 def find_rule(name: str) -> Rule:
     for rule in RULES:
         if rule.name == name:
             return rule
-    raise InputError(f"there is no rule {name!r}; choose from {', '.join([AUTO, *(rule.name for rule in RULES)])}")
+    added = imported().rule(name)
+    if not isinstance(added, SummedRule) or added.name != name:
+        raise InputError(f"there is no rule {name!r}; choose from {', '.join(BUILT_IN_RULES)}")
+    return added
 
 
-def check_rule(name: str) -> str:
+def known_rule(name: str) -> str:
     return name if name == AUTO else find_rule(name).name
 
 
-RuleName = Annotated[str, AfterValidator(check_rule)]
+def check_rule(name: str) -> str:
+    """For the asker alone, which imports the plug-in of that name if there is one."""
+    if name not in BUILT_IN_RULES and not imported().rule(name) and name in installed_plugins():
+        with_plugins([name])
+    return known_rule(name)
+
+
+RuleName = Annotated[str, AfterValidator(known_rule)]
 
 
 def choose_rule(name: str, facts: Facts) -> Rule:
     """The rule of that name, if these sites can use it."""
     if name == AUTO:
-        plain = "mean" if isinstance(facts.task, Classification) else "gpoe"
-        name = "adaptive" if facts.adaptable else plain
+        name = "adaptive" if facts.adaptable else facts.task.plain_rule
 
     rule = find_rule(name)
     if isinstance(rule, SummedRule) and rule.needs_distance and facts.no_distance:

@@ -7,8 +7,6 @@ import numpy as np
 from peerfuse._types import Array
 from peerfuse.experts.holdout import Answers
 from peerfuse.experts.site import LoadedSite
-from peerfuse.fusion.rules.ballot import Ballot, ClassBallot
-from peerfuse.fusion.tasks import Classification, Task
 
 BIASED = 4.0  # standard errors between a class's mean probability and its rate
 REBASING_ROUNDS = 100
@@ -26,25 +24,6 @@ class ErrorCurve(NamedTuple):
 
     predictions: Array
     factors: Array
-
-
-def adapt(ballot: Ballot, site: LoadedSite, task: Task) -> None:
-    """Add to the ballot what the holdout says, if there is one."""
-    if site.answers is None or site.expert.kind == "density":
-        return
-
-    if isinstance(ballot, ClassBallot):
-        assert isinstance(task, Classification)
-        if (key := ("class record", task.classes)) not in site.cache:
-            proba = task.widen(site.answers.said, site.expert.classes)
-            truth = task.places(site.answers.y)
-            factors = rebasing_factors(proba, truth, ballot.known)
-            site.cache[key] = factors, credit(proba if factors is None else proba * factors, truth)
-        ballot.rebase, ballot.credit = site.cache[key]
-    else:
-        if "error curve" not in site.cache:
-            site.cache["error curve"] = error_curve(site, site.answers)
-        ballot.local_error = np.interp(ballot.mean, *site.cache["error curve"])
 
 
 def rebasing_factors(proba: Array, truth: Array, known: Array) -> Array | None:
