@@ -1,45 +1,81 @@
-"""Fill values: numbers such as 999999 or 1e20 that stand for "not measured", and would swamp any mean or spread."""
+"""Values that may be fill values, such as 999999. No job takes one for a gap unless `na_values` lists it.
+
+The site that has them is named, and a job whose result they would ruin is refused until the site has settled it.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from peerfuse._types import Array
+from peerfuse.errors import InputError
+from peerfuse.experts.site import LoadedSite
+from peerfuse.experts.site_data import Labelled
+from peerfuse.experts.vote import ModelFailure
+from peerfuse.fusion.pooled.scales import RARE, numbers_of
+from peerfuse.fusion.runtime.facts import Facts
+from peerfuse.fusion.runtime.seat import Seat
+from peerfuse.fusion.runtime.steps import Method, compute, gather
+from peerfuse.fusion.tasks import Task
+from peerfuse.tables.names import match_names
 
-JUMP = 10.0  # a fill value lies at least this many times as far out as every true value
-JUMP_IF_UNUSUAL = 100.0  # the same, if it doesn't look like one: true values can have long tails
-MOST_KINDS = 3  # of fill value in one column; more than that must be rare, or they are a second population
-RARE = 0.01
-LEAST_NINES = 999
-HUGE = 1e30  # netCDF's fill value, and the largest float32, are beyond this
-
-
-def suspects(values: Array) -> Array:
-    """Which of one site's values in one column may be fill values. Only the other sites' values can confirm it."""
-    return np.asarray(_beyond_a_jump(values) | typical_fills(values))
-
-
-def within_limits(values: Array, centres: Array | float, limits: Array | float) -> Array:
-    """With NaN in place of each fill value, by the limits that the survey found."""
-    return np.where(np.abs(values - centres) > limits, np.nan, values)
-
-
-def _beyond_a_jump(values: Array) -> Array:
-    given = values[~np.isnan(values)]
-    if not len(given):
-        return np.zeros(len(values), bool)
-
-    away = np.abs(values - np.median(given))
-    outer_half = np.sort(away)[len(given) // 2 : len(given)]
-    nearer, further = outer_half[:-1], outer_half[1:]
-    for edge in nearer[(nearer > 0) & (further > JUMP * nearer)]:
-        beyond = away > edge
-        if beyond.sum() <= RARE * len(given) or len(np.unique(values[beyond])) <= MOST_KINDS:
-            return np.asarray(beyond)
-    return np.zeros(len(values), bool)
+FILLS = (
+    "holds values far beyond all others; if they are fill values such as 999999, list them in the site's "
+    "`na_values`, and if they are true, give the column an empty list there"
+)
+LARGEST_AMOUNT = 1e15  # that is round because someone chose it. netCDF's fill value is round too
 
 
-def typical_fills(values: Array) -> Array:
-    """Powers of ten and rows of nines. There is no jump to find if a site has little else in the column."""
-    size = np.abs(values)
-    nearest_power = 10 ** np.rint(np.log10(np.maximum(size, LEAST_NINES)))
-    is_round = np.abs(size - nearest_power) <= np.maximum(1, 1e-7 * size)  # as float32 holds it, too
-    return np.asarray(is_round | (size > HUGE))
+def suspected_fills(numbers: Array, centres: Array, limits: Array) -> Array:
+    """Which of one site's columns may hold fill values. The centres and limits are those of all sites together."""
+    is_far = np.abs(numbers - centres) > limits
+    suspected = is_far.any(axis=0)
+    for place in np.flatnonzero(suspected):
+        far = numbers[is_far[:, place], place]
+        suspected[place] = not (len(far) > max(1, RARE * len(numbers)) and all(map(_is_round, np.unique(far))))
+    return np.asarray(suspected)
+
+
+def is_vouched_for(site: LoadedSite, column: str | None) -> bool:
+    """Whether its `na_values` says that the column has no fill value. None stands for the target."""
+    table = site.table or site.holdout_table
+    if table is None:
+        return False
+    return table.target in table.complete if column is None else bool(match_names([column], list(table.complete)))
+
+
+def own_fills(site: LoadedSite, columns: Sequence[str], suspected: Array) -> list[str]:
+    """A sentence for each that is `suspected` and not vouched for, of those columns and then the target."""
+    named = zip([*columns, None], names_of(columns), suspected, strict=True)
+    return [f"{name} {FILLS}" for column, name, is_so in named if is_so and not is_vouched_for(site, column)]
+
+
+def refuse_fills(me: Seat, facts: Facts, data: Labelled | None, in_inputs: bool = False) -> Method[None]:
+    """In the target of the rows that this site would use, or `in_inputs` too. As a rule it takes no step."""
+    columns = facts.columns if in_inputs else ()
+    centres = np.array([*facts.centres[: len(columns)], facts.task.centre])
+    limits = np.array([*facts.limits[: len(columns)], facts.task.limit])
+    if not np.isfinite(limits).any():
+        return
+
+    suspected = yield from compute(lambda: suspected_fills(numbers_of(data, columns), centres, limits))
+    own = own_fills(me.site, columns, suspected) if suspected.any() else []
+    if found := (yield from gather(str, next(iter(own), None))):
+        raise InputError(f"site {min(found)}: {found[min(found)]}")
+
+
+def check_target(site: LoadedSite, data: Labelled, task: Task) -> None:
+    """For a job in which each site has a result of its own, and so can be refused by itself."""
+    suspected = suspected_fills(numbers_of(data, ()), np.array([task.centre]), np.array([task.limit]))
+    if own := own_fills(site, (), suspected):
+        raise ModelFailure(own[0])
+
+
+def names_of(columns: Sequence[str]) -> list[str]:
+    """Of those columns and then the target, in a sentence about a site."""
+    return [*(f"its column {name!r}" for name in columns), "its target"]
+
+
+def _is_round(value: float) -> bool:
+    """As a dose of 1000 or a limit of 250,000 is. Where it is also common, it is no suspect."""
+    return abs(value) < LARGEST_AMOUNT and float(f"{value:.2g}") == value

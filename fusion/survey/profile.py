@@ -1,10 +1,14 @@
 """What each site tells the others about itself."""
 
-from typing import Literal
+import math
+from typing import Annotated, Literal
 
 import numpy as np
 
-from peerfuse._types import Array, Frozen
+from peerfuse._types import ADDED, Array, Frozen
+from peerfuse.experts.encoders.mark import Encoding
+from peerfuse.experts.people import MIN_COUNT
+from peerfuse.experts.remark import as_told
 from peerfuse.experts.site import LoadedSite
 
 USES_TRAIN_DATA = {"predict", "distill", "train", "forest", "describe"}  # the permissions that need its scales
@@ -32,6 +36,15 @@ class Profile(Frozen):
     rows_per_minute: int | None
     fingerprint: str
     warnings: tuple[str, ...]
+    min_count: Annotated[int, ADDED] = MIN_COUNT
+    quorum: Annotated[int, ADDED] = 1
+    same_voters: Annotated[bool, ADDED] = False
+    model_version: Annotated[str | None, ADDED] = None
+    data_fingerprint: Annotated[str, ADDED] = ""
+    times: Annotated[tuple[str, ...], ADDED] = ()  # its columns of times and durations
+    lends_words: Annotated[bool, ADDED] = False  # as labels, though none may be common enough to be among `classes`
+    lopsided: Annotated[bool, ADDED] = False  # most of its model's classes are rare among its rows
+    encoding: Annotated[Encoding | None, ADDED] = None
 
     @property
     def votes(self) -> bool:
@@ -48,13 +61,14 @@ class Profile(Frozen):
 
 
 def profile(site: LoadedSite) -> Profile:
-    expert, classes, numbers_lent = site.expert, site.expert.classes, None
+    expert, classes, numbers_lent, lends_words = site.expert, site.expert.classes, None, False
     if expert.kind == "untrained" and site.train and site.train.y is not None:
-        if site.train.y.dtype.kind == "U":
-            classes = tuple(np.unique(site.train.y).tolist())
+        if lends_words := site.train.y.dtype.kind == "U":
+            classes = site.train.common_classes(site.min_count)
         else:
             numbers_lent = _look_of(site.train.y)
 
+    least_rows = math.inf if site.register.person else site.min_count
     return Profile(
         kind=expert.kind,
         columns=expert.inputs.columns,
@@ -64,14 +78,32 @@ def profile(site: LoadedSite) -> Profile:
         classes=tuple(dict.fromkeys(classes)),
         text_labels=site.text_labels,
         numbers_lent=numbers_lent,
+        lends_words=lends_words,
         has_model=expert.model is not None,
         has_train=site.train is not None,
         has_holdout=site.error is not None,
         allow=tuple(sorted(site.allow)),
         rows_per_minute=site.rows_per_minute,
         fingerprint=site.fingerprint,
-        warnings=site.warnings,
+        model_version=site.model_version,
+        data_fingerprint=site.data_fingerprint,
+        warnings=tuple(as_told(text, least_rows) for text in site.warnings),
+        min_count=site.min_count,
+        lopsided=_is_lopsided(site),
+        encoding=site.encoder.encoding if site.encoder else None,
+        quorum=site.quorum,
+        same_voters=site.same_voters,
+        times=tuple(name for name, kind in expert.inputs.types.items() if kind.kind in ("datetime", "duration")),
     )
+
+
+def _is_lopsided(site: LoadedSite) -> bool:
+    """Whether two of its rows have the same class over twice as often as they would if its classes were even."""
+    data = site.train or site.holdout
+    if not site.expert.classes or data is None or data.y is None:
+        return False
+    shares = np.unique(data.y, return_counts=True)[1] / len(data.y)
+    return bool(shares @ shares * len(set(site.expert.classes)) > 2)
 
 
 def _look_of(y: Array) -> NumbersLent:
