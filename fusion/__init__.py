@@ -1,1 +1,1 @@
-"""The maths, one method a file, each written as the code that one agent runs. No sockets and no clock."""
+"""What jobs are made of: steps and sums, kinds of target, rules and pooled statistics. No sockets and no clock."""

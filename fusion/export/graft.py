@@ -1,26 +1,29 @@
-"""Making a site's graph part of another, and reading its outputs as `OnnxModel` does."""
+"""Making a site's graph part of another, and reading its outputs by their meaning."""
 
 import math
 from typing import Any
 
 import numpy as np
 
+from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.experts.adapters.onnx_graph import inputs_of, listed_classes, row_shape
+from peerfuse.experts.expert import ModelFailure
+from peerfuse.experts.onnx.graph import inputs_of, row_shape
+from peerfuse.experts.onnx.sandbox import GraphOverran, Sandbox
+from peerfuse.experts.outputs.meaning import EXACT, ROUNDING, Meaning
 from peerfuse.fusion.export.graph import DOUBLE, FLOAT, INT64, ML, STRING, Graph, Tensor
-from peerfuse.fusion.export.linear import probabilities
+from peerfuse.fusion.export.trees import with_older_trees
 
 FLOAT16 = 10
 FRACTIONAL = (FLOAT16, FLOAT, DOUBLE)
-RESHAPING = {"Identity", "Reshape", "Cast", "Flatten", "Squeeze", "ZipMap"}
-NORMALISING = {"Softmax", "Sigmoid", "Exp", "Div", "Concat", "Normalizer", "LinearClassifier", "TreeEnsembleClassifier"}
 
 
 class Graft:
     """A graph that becomes part of `host`. Make all of a host's grafts before joining any, to settle the opsets."""
 
-    def __init__(self, host: Graph, data: bytes) -> None:
-        self._host, self._model = host, host.onnx.load_from_string(data)
+    def __init__(self, host: Graph, data: bytes, meaning: Meaning) -> None:
+        self._host, self._meaning, self._prefix = host, meaning, host.fresh_name() + "/"
+        self._model = with_older_trees(host.onnx.load_from_string(data))
         for opset in self._model.opset_import:
             domain = "" if opset.domain == "ai.onnx" else opset.domain
             host.opsets[domain] = max(opset.version, host.opsets.get(domain, 0))
@@ -31,11 +34,8 @@ class Graft:
         kinds = [STRING if _kind(port) == STRING else DOUBLE for port in ports]
         return [kind for kind, width in zip(kinds, _widths(ports, count), strict=True) for _ in range(width)]
 
-    def join(self, columns: list[Tensor], classes: int, is_sure: bool = False) -> Tensor:
-        """Its probabilities, or its predictions if there are no classes. A row that it can't take has NaN.
-
-        If it `is_sure` of every row, its scores may be no probabilities, and the class that it names is used.
-        """
+    def join(self, columns: list[Tensor]) -> Tensor:
+        """Its probabilities, or its predictions if there are no classes. A row that it can't take has NaN."""
         host, model = self._host, self._renamed()
         ports, refused = inputs_of(model), []
         ends = np.cumsum(_widths(ports, len(columns)))
@@ -46,7 +46,7 @@ class Graft:
         host.constants += model.graph.initializer
         host.functions += model.functions
 
-        out = self._probabilities(model, classes, is_sure) if classes else self._prediction(model)
+        out = self._read(model)
         for rows in refused:
             out = host.unless(rows, out)
         return out
@@ -57,7 +57,7 @@ class Graft:
         versions = [opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")]
         if versions and max(versions) != host.opsets[""]:
             model = host.onnx.version_converter.convert_version(model, host.opsets[""])
-        return host.onnx.compose.add_prefix(model, host.fresh_name() + "/", rename_functions=False)
+        return host.onnx.compose.add_prefix(model, self._prefix, rename_functions=False)
 
     def _feed(self, port: Any, values: Tensor) -> list[Tensor]:
         """Returns the rows that an input of whole numbers can't take, if it is one."""
@@ -76,49 +76,43 @@ class Graft:
             host.op("Reshape", values, [-1, *shape], name=port.name)
         return refused
 
-    def _prediction(self, model: Any) -> Tensor:
-        outputs = [port.name for port in model.graph.output if _kind(port) in FRACTIONAL]
-        return self._matrix((outputs or [model.graph.output[0].name])[0], 1)
-
-    def _probabilities(self, model: Any, classes: int, is_sure: bool) -> Tensor:
-        host = self._host
+    def _read(self, model: Any) -> Tensor:
+        """As `Meaning.read`."""
+        host, meaning, count = self._host, self._meaning, len(self._meaning.classes)
         unzipped = {node.output[0]: node.input[0] for node in model.graph.node if node.op_type == "ZipMap"}
-        outputs = [port for port in model.graph.output if not port.name.endswith("/class_labels")]
-        scores = [port for port in outputs if _kind(port) in FRACTIONAL or port.name in unzipped]
-        label = next((port for port in outputs if port not in scores), None)
+        names = [unzipped.get(self._prefix + name, self._prefix + name) for name in meaning.outputs]
+        if meaning.kind == "label":
+            return self._one_hot(names[0])
+        values = host.beside([host.op("Flatten", host.cast(name), axis=1) for name in names])
+        if meaning.kind == "number":
+            return values
 
-        if not scores or (label is not None and is_sure):
-            return self._one_hot(model, label, classes)
-        if len(scores) == classes:
-            values = host.beside([self._matrix(port.name, 1) for port in scores])
-        else:
-            values = self._matrix(unzipped.get(scores[-1].name, scores[-1].name), classes)
+        if count == 2:  # one column is that of the second class, so the first is made, and dropped if it was there
+            first = host.op("Mul", values, 0.0) if meaning.kind == "logits" else host.op("Sub", 1.0, values)
+            values = host.op("Slice", host.beside([first, values]), [-2], [np.iinfo(np.int64).max], [1])
+        if meaning.kind == "logits":
+            return host.probabilities(values)
+        total = host.row_sums(values)
+        is_exact = host.op("LessOrEqual", host.op("Abs", host.op("Sub", total, 1.0)), EXACT)
+        outside = host.op("Or", host.op("Less", values, -ROUNDING), host.op("Greater", values, 1 + EXACT))
+        scaled = host.op("Where", is_exact, values, host.op("Div", values, total))
+        return host.clip(host.unless(outside, scaled), 0, np.inf)
 
-        if label is None and _gives_logits(model, scores[-1].name):
-            return probabilities(host, values)
-        return host.clip(values, 0, np.inf)
-
-    def _one_hot(self, model: Any, label: Any, classes: int) -> Tensor:
-        host, listed = self._host, listed_classes(model, label.name) if label else None
-        if listed is None:
-            raise InputError("one of its graphs gives neither probabilities nor a listed class")
-        named = host.op("Reshape", label.name, [-1, 1])
-        if _kind(label) != STRING:
+    def _one_hot(self, output: Tensor) -> Tensor:
+        host, listed = self._host, self._meaning.classes
+        named = host.op("Reshape", output, [-1, 1])
+        if not isinstance(listed[0], str):
             return host.cast(host.op("Equal", host.cast(named, INT64), np.array(listed, np.int64)))
-        table = {"keys_strings": listed, "values_int64s": list(range(classes))}
+        table = {"keys_strings": list(listed), "values_int64s": list(range(len(listed)))}
         places = host.op("LabelEncoder", named, domain=ML, **table)  # type: ignore[arg-type]
-        return host.cast(host.op("Equal", places, np.arange(classes)))
-
-    def _matrix(self, tensor: Tensor, width: int) -> Tensor:
-        return self._host.op("Reshape", self._host.cast(tensor), [-1, width])
+        return host.cast(host.op("Equal", places, np.arange(len(listed))))
 
 
-def _gives_logits(model: Any, output: str) -> bool:
-    """By the operator that makes the output. If this errs, the check against the original fails."""
-    makers = {name: node for node in model.graph.node for name in node.output}
-    while output in makers and makers[output].op_type in RESHAPING:
-        output = makers.pop(output).input[0]
-    return output not in makers or makers[output].op_type not in NORMALISING
+def graft_of(host: Graph, data: Array, classes: int, sandbox: Sandbox) -> Graft:
+    try:
+        return Graft(host, data.tobytes(), sandbox.meaning(data.tobytes(), classes or 1))
+    except (ModelFailure, GraphOverran) as failure:
+        raise InputError(f"one of its graphs can't be opened: {failure}") from None
 
 
 def _kind(port: Any) -> int:

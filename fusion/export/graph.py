@@ -6,12 +6,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.experts.adapters.onnx import require_onnx
-from peerfuse.fusion.formats.model_file import ModelInfo
-from peerfuse.tables.names import typed_labels
+from peerfuse.experts.onnx.model import require_onnx
+from peerfuse.fusion.pooled.columns import InputColumn
+from peerfuse.fusion.runtime.model_file import ModelInfo
+from peerfuse.tables.names import no_label, typed_labels
+from peerfuse.tables.rows import Rows
 
 Tensor = str
 FLOAT, INT64, STRING, BOOL, DOUBLE = 1, 7, 8, 9, 11  # ONNX's codes
@@ -27,12 +30,20 @@ class Said(NamedTuple):
     std: Tensor | None = None
 
 
+class Draft(NamedTuple):
+    """A model's graph, before it is checked."""
+
+    said: Said
+    trial: Rows  # made up, to check it on
+    foreign: bool = False  # whether it holds a site's graph, which only a sandbox may run
+
+
 class Graph:
     """All arithmetic is in doubles, on tensors with a line for each row."""
 
-    def __init__(self, spellings: Mapping[str, list[str]]) -> None:
-        """`spellings` are words that each text column is known to be given."""
-        self.spellings = spellings
+    def __init__(self, given: Rows | None) -> None:
+        """`given` are rows that the user says the graph must take."""
+        self.given = given
         self.onnx, _ = require_onnx()
         self.opsets = dict(OLDEST_OPSETS)
         self.inputs: dict[str, Any] = {}
@@ -97,6 +108,23 @@ class Graph:
         listed = {"keys_strings": list(places), "values_int64s": list(places.values()), "default_int64": -1}
         return self.op("LabelEncoder", self.input(column, STRING), domain=ML, **listed)  # type: ignore[arg-type]
 
+    def given_words(self, column: str) -> list[str]:
+        return sorted(set(pd.Series(self.given.words(column)).dropna()) - {""}) if self.given else []
+
+    def level_places(self, column: InputColumn) -> Tensor:
+        """As `InputColumn.places`. A graph can't compare loosely, so it lists the usual spellings of each word."""
+        if column.kind == "codes":
+            codes = np.array([float(level) for level in column.levels])
+            matches = self.cast(self.op("Equal", self.input(column.name), codes))
+            return self.cast(self.affine(matches, np.arange(1, len(codes) + 1)[:, None], -1.0), INT64)
+
+        words = (*column.levels, *column.other_spellings, *self.given_words(column.name))
+        usual = [each for word in words for each in (word, word.lower(), word.upper(), word.title(), word.capitalize())]
+        return self.word_places(column.name, {word: column.place(word) for word in usual if column.place(word) >= 0})
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return self.unless(self.op("Not", self.is_finite(logits)), self.op("Softmax", logits, axis=1))
+
     def look_up(self, table: Array, places: Tensor) -> Tensor:
         """The table's line for each row. The place -1 is its last."""
         return self.op("Gather", table.astype(np.float64), self.op("Reshape", places, [-1]))
@@ -125,8 +153,11 @@ class Graph:
         return [self.onnx.helper.make_tensor_value_info(name, DOUBLE, [ROWS]) for name in ("prediction", "std")]
 
     def _class_outputs(self, said: Said, info: ModelInfo) -> list[Any]:
+        """A row with no answer has NaN for its probabilities, and `no_label` for its prediction."""
         labels = typed_labels(info.classes, info.text_labels)
-        self.op("Gather", labels, self.op("ArgMax", said.values, axis=1, keepdims=0), name="prediction")
+        best = self.op("Where", self.is_finite(said.values), self.op("ArgMax", said.values, axis=1), len(labels))
+        places = self.op("Reshape", best, [-1])
+        self.op("Gather", np.append(labels, no_label(labels)), places, name="prediction")
         kind = self.constants[-1].data_type
         self.op("Identity", said.values, name="probabilities")
 

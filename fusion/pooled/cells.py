@@ -1,9 +1,10 @@
 """Finding where all sites' values lie, from summed counts alone.
 
-Each value has a key of 64 bits. A cell is all the keys that begin alike. Every pass cuts each crowded cell into 16
-and counts those, so nobody looks closely at a value unless enough rows have it.
+Each value has a key, and a cell is all the keys that begin alike. Every pass cuts some cells into parts and counts
+those. Quantiles, a forest's bins and a column's levels differ only in their keys, and in which cells they cut.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -13,10 +14,7 @@ from peerfuse._types import Array
 from peerfuse.fusion.runtime.steps import Method, add_up, compute
 from peerfuse.fusion.runtime.sums import counts
 
-KEY_BITS, BITS_A_PASS = 64, 4
-PARTS = np.arange(1 << BITS_A_PASS, dtype=np.uint64)
 MOST_CROWDED = 1024  # cells of one column that a pass cuts up
-LEAST_ROWS = 5  # in anything that a model keeps: a leaf, a bin or a category
 SIGN = np.uint64(1 << 63)
 
 
@@ -40,27 +38,35 @@ def key_numbers(keys: Array) -> Array:
     return np.where(np.isfinite(numbers), numbers, np.where(keys >= SIGN, 1e300, -1e300))
 
 
-def pooled_cells(keys: list[Array], crowded: list[int], all_rows: int) -> Method[list[Cells]]:
-    """For each column, from this site's sorted keys. A cell is cut up if it holds at least `crowded` rows."""
-    to_cut = [np.zeros(1, np.uint64) for _ in keys]  # by their first keys
-    settled: list[list[Cells]] = [[] for _ in keys]
+def crowded(cells: Cells, least_rows: int, most: int = MOST_CROWDED) -> Array:
+    """Which cells to cut so that nobody looks closely at a value unless that many rows have it."""
+    chosen = cells.rows >= least_rows
+    chosen[np.argsort(-cells.rows, kind="stable")[most:]] = False
+    return chosen
 
-    for free_bits in range(KEY_BITS - BITS_A_PASS, -1, -BITS_A_PASS):
-        firsts = [(cells[:, None] + (PARTS << np.uint64(free_bits))).ravel() for cells in to_cut]
-        span = np.uint64((1 << free_bits) - 1)
-        own = yield from compute(partial(_count, keys, firsts, span))
-        totals = yield from add_up(own, counts(max(all_rows, 1)))
+
+def pooled_cells(
+    keys: list[Array], to_cut: Callable[[int, Cells], Array], all_rows: int, key_bits: int = 64, bits_a_pass: int = 4
+) -> Method[list[Cells]]:
+    """For each column, from this site's sorted keys. It takes at most `key_bits / bits_a_pass` sums.
+
+    `to_cut` is given a column's place and its cells so far, and says which of them the next pass cuts up.
+    """
+    whole = Cells(np.zeros(1, np.uint64), np.full(1, (1 << key_bits) - 1, np.uint64), np.array([all_rows]))
+    found, chosen = [whole] * len(keys), [np.ones(1, bool)] * len(keys)
+
+    for free_bits in range(key_bits - bits_a_pass, -1, -bits_a_pass):
+        if not any(map(np.any, chosen)):
+            break
+        steps, span = np.arange(1 << bits_a_pass, dtype=np.uint64) << np.uint64(free_bits), np.uint64(2**free_bits - 1)
+        firsts = [(cells.first[cut, None] + steps).ravel() for cells, cut in zip(found, chosen, strict=True)]
+        totals = yield from add_up((yield from compute(partial(_count, keys, firsts, span))), counts(max(all_rows, 1)))
 
         by_column = np.split(totals, np.cumsum([len(first) for first in firsts])[:-1])
         for column, (first, rows) in enumerate(zip(firsts, by_column, strict=True)):
-            goes_on = (rows >= crowded[column]) & (free_bits > 0)
-            goes_on[np.argsort(-rows, kind="stable")[MOST_CROWDED:]] = False
-            stays = (rows > 0) & ~goes_on
-            settled[column].append(Cells(first[stays], first[stays] + span, rows[stays]))
-            to_cut[column] = first[goes_on]
-        if not any(map(len, to_cut)):
-            break
-    return [_in_order(parts) for parts in settled]
+            cells = found[column] = _replaced(found[column], chosen[column], Cells(first, first + span, rows))
+            chosen[column] = to_cut(column, cells) & (cells.last - cells.first == span)
+    return found
 
 
 def _count(keys: list[Array], firsts: list[Array], span: np.uint64) -> Array:
@@ -71,7 +77,8 @@ def _count(keys: list[Array], firsts: list[Array], span: np.uint64) -> Array:
     return np.concatenate(each)
 
 
-def _in_order(parts: list[Cells]) -> Cells:
-    first, last, rows = map(np.concatenate, zip(*parts, strict=True))
+def _replaced(cells: Cells, cut: Array, parts: Cells) -> Cells:
+    """With those parts that hold any rows in place of the cells that were cut."""
+    first, last, rows = (np.append(old[~cut], new[parts.rows > 0]) for old, new in zip(cells, parts, strict=True))
     order = np.argsort(first)
     return Cells(first[order], last[order], rows[order])

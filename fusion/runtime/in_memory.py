@@ -7,7 +7,7 @@ from typing import Any
 
 from peerfuse.fusion.runtime import sums
 from peerfuse.fusion.runtime.packing import Parcel, pack, unpack
-from peerfuse.fusion.runtime.steps import Compute, Method, Query, Receive, Send, Step, Sum, T, Total
+from peerfuse.fusion.runtime.steps import NO_TOTAL, Compute, Method, Query, Receive, Send, Step, Sum, T, Total
 
 
 def run_together(methods: Mapping[str, Method[T]], draws: random.Random) -> dict[str, T]:
@@ -35,7 +35,8 @@ def run_together(methods: Mapping[str, Method[T]], draws: random.Random) -> dict
             steps = {name: step for name, step in waiting.items() if isinstance(step, Sum)}
             if len(steps) < len(methods):
                 raise RuntimeError("the members disagree about the next step")
-            replies = _totals(steps, draws)
+            totals = _totals(steps, draws)
+            replies = {name: totals[name] if step.to in (None, name) else NO_TOTAL for name, step in steps.items()}
     return results
 
 

@@ -4,6 +4,8 @@ import io
 import math
 import zipfile
 import zlib
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, Self, TypeVar
 
@@ -13,9 +15,11 @@ from pydantic import ConfigDict, Field, JsonValue, ValidationError
 from peerfuse._files import write_whole
 from peerfuse._types import Array, Frozen
 from peerfuse.errors import InputError
+from peerfuse.experts.encoders.mark import Encoding
 from peerfuse.fusion.tasks import Task, task_of
 
 MAX_BYTES = 1 << 30  # once unpacked
+BUNDLE = "several targets"  # the kind of a file that has a model for each
 
 
 class Details(Frozen):
@@ -39,8 +43,9 @@ class Guarantee(Frozen):
 
 class ModelInfo(Frozen):
     format: Literal["peerfuse model"] = "peerfuse model"
-    version: Literal[1, 2, 3] = 3  # 2 added forests, glms and the target's range; 3 added `privacy`
-    kind: Literal["distilled", "ensemble", "trained", "checkpoint"]
+    # 2 added forests, glms and the target's range; 3 `privacy`; 4 penalised models, exact spellings and a glm's event
+    version: Literal[1, 2, 3, 4] = 4
+    kind: str  # such as "distilled", "ensemble" or "checkpoint"
     target: str | None = None
     target_range: tuple[float | None, float | None] | None = None  # an end that is None is open
     columns: tuple[str, ...]
@@ -52,6 +57,16 @@ class ModelInfo(Frozen):
     tuned_on: tuple[str, ...] = ()  # the sites whose holdouts helped to choose or weight it
     privacy: Guarantee | None = None
     details: dict[str, JsonValue] = Field(default_factory=dict)  # written by `Stored.of`, read by `Stored.details`
+
+    @property
+    def model_name(self) -> str:
+        """Its entry in the table of model kinds. Each surrogate of `distill` has its own."""
+        return str(self.details.get("surrogate")) if self.kind == "distilled" else self.kind
+
+    @property
+    def encoding(self) -> Encoding | None:
+        """Of a model of texts or images that follows an encoder. Its predictor takes their vectors beside the rows."""
+        return Encoding.model_validate(self.details["encoding"]) if "encoding" in self.details else None
 
     @property
     def task(self) -> Task:
@@ -106,6 +121,35 @@ class Stored(Frozen):
             if isinstance(error, ValidationError) and any(entry["loc"] == ("version",) for entry in error.errors()):
                 raise InputError(f"{path} was written by a newer peerfuse; upgrade this one") from None
             raise damaged(path) from None
+
+
+class _Bundled(Details):
+    targets: dict[str, ModelInfo] = Field(min_length=1)
+
+
+def bundled(models: Mapping[str, Stored]) -> Stored:
+    """The models of several targets as one file. Each array's name starts with the place of its target."""
+    each = [own.info for own in models.values()]
+    info = ModelInfo(
+        kind=BUNDLE,
+        columns=tuple(dict.fromkeys(name for own in each for name in own.columns)),
+        named=each[0].named,
+        contributors=tuple(sorted({name for own in each for name in own.contributors})),
+        missing={name: why for own in each for name, why in own.missing.items()},
+    )
+    arrays = {
+        f"{place}.{name}": array for place, own in enumerate(models.values()) for name, array in own.arrays.items()
+    }
+    return Stored.of(info, _Bundled(targets=dict(zip(models, each, strict=True))), arrays)
+
+
+def unbundled(stored: Stored) -> dict[str, Stored]:
+    arrays = defaultdict[str, dict[str, Array]](dict)
+    for key, array in stored.arrays.items():
+        place, _, name = key.partition(".")
+        arrays[place][name] = array
+    infos = stored.details(_Bundled).targets
+    return {target: Stored(info=info, arrays=arrays[str(place)]) for place, (target, info) in enumerate(infos.items())}
 
 
 def check_model_path(path: str | Path) -> None:

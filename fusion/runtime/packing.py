@@ -8,15 +8,15 @@ parcels unopened, so a value that won't pack or unpack fails its own job, and ca
 
 import struct
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
-from typing import Any, NewType, TypeVar
+from typing import Any, NewType, TypeVar, get_type_hints
 
 import msgpack
 import numpy as np
 from pydantic import ConfigDict, TypeAdapter
 
-from peerfuse._types import Array, Frozen
+from peerfuse._types import ADDED, Array, Frozen
 from peerfuse.errors import InputError
 from peerfuse.tables.rows import Rows
 
@@ -28,12 +28,13 @@ DTYPES = [
     np.dtype(code) for code in ("<f8", "<f4", "<f2", "<i8", "<i4", "<i2", "|i1", "<u8", "<u4", "<u2", "|u1", "|b1")
 ]
 Parcel = NewType("Parcel", Array)  # of bytes. As an array, it travels with no copy and counts as no text
+NO_OPTIONS = Parcel(np.empty(0, np.uint8))  # in place of those that are not kept
 T = TypeVar("T")
 _LENGTH = struct.Struct("<Q")
 _ARRAY = 1
 _BOXES = {list, dict}
 _NOT_BOXES = bytes({*range(256)} - {*range(0x80, 0xA0), *range(0xDC, 0xE0)})  # bytes that open no msgpack list or map
-_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 _REFERENCE = [struct.Struct(f"<{2 + dims}Q") for dims in range(9)]  # the place in DTYPES, the offset, and the shape
 
 
@@ -41,16 +42,17 @@ class WireError(Exception):
     """A peer sent something that this protocol never sends."""
 
 
-def pack(value: Any) -> bytes:
+def pack(value: Any, with_old: bool = False) -> bytes:
+    """`with_old` leaves out the fields that the last release doesn't have."""
     buffers: list[Any] = []
     used = 0
 
     def plain(item: Any) -> Any:
         nonlocal used
         if isinstance(item, np.ndarray):
-            if item.dtype not in _CODES:
+            if item.dtype not in DTYPE_CODES:
                 raise TypeError(f"an array of {item.dtype} doesn't travel")
-            reference = _REFERENCE[item.ndim].pack(_CODES[item.dtype], used, *item.shape)
+            reference = _REFERENCE[item.ndim].pack(DTYPE_CODES[item.dtype], used, *item.shape)
             buffers.extend([item.ravel(), bytes(-item.nbytes % 8)])
             used += item.nbytes + -item.nbytes % 8
             return tuple.__new__(msgpack.ExtType, (_ARRAY, reference))  # without its checks of our own constants
@@ -59,7 +61,12 @@ def pack(value: Any) -> bytes:
         if isinstance(item, np.generic):
             return item.item()
         if isinstance(item, Frozen) or is_dataclass(item):
-            return {name: getattr(item, name) for name in _field_names(type(item))}  # type: ignore[arg-type]
+            released, added = _fields(type(item))  # type: ignore[arg-type]
+            values = {name: getattr(item, name) for name in released}
+            for name, default in () if with_old else added:
+                if isinstance(own := getattr(item, name), np.ndarray) or own != default:
+                    values[name] = own
+            return values
         raise TypeError(f"a {type(item).__name__} doesn't travel")
 
     # A file name that is not UTF-8 can turn up in any error's text.
@@ -91,8 +98,14 @@ def unpack(data: bytes | memoryview) -> Any:
     return value
 
 
-def parcel(value: object) -> Parcel:
-    return Parcel(np.frombuffer(pack(value), np.uint8))
+def parcel(value: object, with_old: bool = False) -> Parcel:
+    return Parcel(np.frombuffer(pack(value, with_old), np.uint8))
+
+
+def head_of(sent: Parcel) -> memoryview:
+    """All but the contents of its arrays."""
+    length = int.from_bytes(sent.data[: _LENGTH.size], "little")
+    return sent.data[: _LENGTH.size + length + -length % 8]
 
 
 def open_parcel(sent: Parcel, kind: type[T]) -> T:
@@ -110,8 +123,18 @@ def _checker(kind: Any) -> Callable[[Any], Any]:
 
 
 @cache
-def _field_names(kind: Any) -> tuple[str, ...]:
-    return tuple(kind.model_fields if issubclass(kind, Frozen) else (field.name for field in fields(kind)))
+def _fields(kind: Any) -> tuple[list[str], list[tuple[str, Any]]]:
+    """The names of those that the last release has; and the ADDED ones, each with its default."""
+    if issubclass(kind, Frozen):
+        every = kind.model_fields
+        added = {
+            name: own.get_default(call_default_factory=True) for name, own in every.items() if ADDED in own.metadata
+        }
+    else:
+        every, hints = {own.name: own for own in fields(kind)}, get_type_hints(kind, include_extras=True)
+        marked = [own for name, own in every.items() if ADDED in getattr(hints[name], "__metadata__", ())]
+        added = {own.name: own.default if own.default_factory is MISSING else own.default_factory() for own in marked}
+    return [name for name in every if name not in added], list(added.items())
 
 
 def _check_nesting(value: Any) -> None:

@@ -5,12 +5,11 @@ branches only on counts, bounded numbers, notes and `decide`.
 """
 
 from collections.abc import Callable, Generator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from peerfuse._types import Array
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.fusion.runtime.packing import Parcel, open_parcel, parcel
-from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.sums import REALS, Holds
 
 T = TypeVar("T")
@@ -22,7 +21,7 @@ class Sum(NamedTuple):
     values: Array | None = None
     holds: Holds = REALS
     note: object = None
-    likely_last: bool = False  # if the job ends here, the opener may answer first and pass the total on later
+    to: str | None = None  # the one member that needs the total. The others may get NO_TOTAL, and go on at once
     premise: bytes = b""  # masks cancel only between members that give the same; any other total is noise
 
 
@@ -33,6 +32,9 @@ class Total(NamedTuple):
     def read_notes(self, kind: type[T]) -> dict[str, T]:
         """By name, and checked. A member whose note was None has no entry."""
         return {name: open_parcel(self.notes[name], kind) for name in sorted(self.notes)}
+
+
+NO_TOTAL = Total(None, {})
 
 
 class Query(NamedTuple):
@@ -63,12 +65,35 @@ Method = Generator[Step, Any, T]
 
 
 def add_up(values: Array, holds: Holds = REALS) -> Method[Array]:
+    """A step: every member gives an array, and all get the total.
+
+    Args:
+        values: This member's terms. All members give the same shape, and one with nothing to add gives zeros.
+        holds: What they are, such as `COUNTS` or `REALS_IN_ANY_UNIT`. By default, reals of a moderate size.
+
+    Returns:
+        The total. That of reals may differ between members in its last bits.
+
+    Example:
+        >>> (rows,) = yield from add_up(np.array([len(numbers)]), COUNTS)
+    """
     total: Total = yield Sum(values, holds)
     return total.values  # type: ignore[no-any-return]
 
 
 def gather(kind: type[T], note: T | None) -> Method[dict[str, T]]:
-    """Every member's note, except those that are None, by name."""
+    """A step: every member gives a note, and all get them all. Masks don't hide notes.
+
+    Args:
+        kind: The type that each note is checked against.
+        note: This member's, or None.
+
+    Returns:
+        The notes that are not None, by the member's name.
+
+    Example:
+        >>> has_holdout = yield from gather(bool, me.holdout is not None)
+    """
     total: Total = yield Sum(note=note)
     return total.read_notes(kind)
 
@@ -85,9 +110,28 @@ def gather_or_absent(kind: type[T], make: Method[T]) -> Method[tuple[dict[str, T
     return notes, {name: why for name, (_, why) in said.items() if name not in notes}
 
 
-def decide(me: Seat, kind: type[T], choice: T | None) -> Method[T]:
-    """The opener's choice, exactly the same on every member. What the others pass is ignored."""
-    notes = yield from gather(kind, choice if me.opens else None)
+class Member(Protocol):
+    """What `decide` needs of a seat."""
+
+    name: str
+    opener: str
+
+
+def decide(me: Member, kind: type[T], choice: T | None) -> Method[T]:
+    """A step: the opener makes a choice for all, so that they can branch on it.
+
+    Args:
+        me: The member's seat.
+        kind: The type of the choice.
+        choice: Only the opener's counts.
+
+    Returns:
+        The opener's choice, exactly the same on every member.
+
+    Example:
+        >>> converged = yield from decide(me, bool, bool(change < 1e-8))
+    """
+    notes = yield from gather(kind, choice if me.name == me.opener else None)
     return notes[me.opener]
 
 
@@ -100,8 +144,30 @@ def receive(kind: type[T], sender: str) -> Method[T]:
 
 
 def compute(call: Callable[[], T]) -> Method[T]:
+    """A step: heavy arithmetic, done off the agent's loop so that its heartbeats go on.
+
+    Args:
+        call: A function of no arguments.
+
+    Returns:
+        What that returns.
+
+    Example:
+        >>> products = yield from compute(lambda: numbers.T @ numbers)
+    """
     return (yield Compute(call))  # type: ignore[no-any-return]
 
 
 def query(call: Callable[[], T]) -> Method[T]:
+    """A step: a call of the site's model, which waits its turn and is held to `model_timeout`.
+
+    Args:
+        call: A function of no arguments.
+
+    Returns:
+        What that returns.
+
+    Example:
+        >>> vote = yield from query(lambda: me.expert.vote(me.holdout.rows))
+    """
     return (yield Query(call))  # type: ignore[no-any-return]

@@ -52,7 +52,7 @@ def encode(values: Array, holds: Holds, members: int, masked: bool) -> Array:
     largest = LARGEST_FLOAT if as_floats else holds.largest
     values = np.asarray(values, np.float64)
     if not np.abs(values).max(initial=0) <= largest:  # NaN fails this too
-        raise InputError(f"a term is outside the ±{largest:.3g} that its sum can hold; look for absurd values")
+        raise out_of_range(largest)
     if as_floats:
         return values
     if holds.kind == "counts" and (values % 1).any():
@@ -60,9 +60,13 @@ def encode(values: Array, holds: Holds, members: int, masked: bool) -> Array:
 
     bits = _bits(holds, members)
     if bits > 64:
-        return carry(_digits(values, holds.fraction_bits, math.ceil(bits / DIGIT_BITS)))
+        return carry(to_digits(values, holds.fraction_bits, math.ceil(bits / DIGIT_BITS), DIGIT_BITS))
     word = np.min_scalar_type(2**bits - 1)
     return np.asarray(np.rint(np.ldexp(values, holds.fraction_bits))[None].astype(np.int64).astype(word))
+
+
+def out_of_range(largest: float) -> InputError:
+    return InputError(f"a term is outside the ±{largest:.3g} that its sum can hold; look for absurd values")
 
 
 def alike(first: Array | None, second: Array | None) -> bool:
@@ -111,11 +115,11 @@ def _bits(holds: Holds, members: int) -> int:
     return (members * units).bit_length() + 1
 
 
-def _digits(values: Array, fraction_bits: int, count: int) -> Array:
+def to_digits(values: Array, fraction_bits: int, count: int, digit_bits: int) -> Array:
     """Each has the sign of its number. Every step is exact: it only moves the point, or drops leading bits."""
     digits, rest = np.empty((count, *values.shape), np.int64), values
     for place in reversed(range(count)):
-        unit = 2.0 ** (DIGIT_BITS * place - fraction_bits)
+        unit = 2.0 ** (digit_bits * place - fraction_bits)
         whole = np.trunc(rest / unit) if place else np.rint(rest / unit)
         digits[place] = whole
         rest = rest - whole * unit

@@ -11,8 +11,8 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRe
 from sklearn.tree import DecisionTreeClassifier
 
 from peerfuse import NoQuorum, Site
-from peerfuse.fusion.evaluate.poll import POLL_TO_EVALUATE, PollOptions
 from peerfuse.fusion.rules.table import RULES, choose_rule
+from peerfuse.jobs.evaluate.poll import POLL_TO_EVALUATE, PollOptions
 from peerfuse.tables.rows import Rows
 
 

@@ -3,30 +3,21 @@
 import numpy as np
 import pandas as pd
 import pytest
+from distilling import forest_sites
 from helpers import Gaussian, InMemory, product, regression_table, some_rows
 from scipy.spatial.distance import cdist
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.linear_model import BayesianRidge, LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from peerfuse import InputError, NoQuorum, Site
-from peerfuse.client.result import OUTLIER_SHARE
-from peerfuse.fusion.predict.distance import distance
+from peerfuse.fusion.rules.distance import distance
+from peerfuse.jobs.predict.result import OUTLIER_SHARE
 from peerfuse.tables.rows import Rows
-
-
-def forest_sites(skewed, count=10):
-    table = regression_table(300 * count)
-    sites = {}
-    for index, part in enumerate(np.array_split(table.a.argsort() if skewed else table.index, count)):
-        own = table.iloc[np.sort(part)]
-        model = RandomForestRegressor(10, random_state=0).fit(own[:240].drop(columns="y"), own.y[:240])
-        sites[f"s{index}"] = Site(model, train_data=own[:240], holdout_data=own[240:])
-    return sites
 
 
 def rmse(answer, table):

@@ -1,6 +1,7 @@
 """A sum means the same in memory, in the simulator and over sockets, with masks and without."""
 
 import itertools
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -10,17 +11,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from peerfuse import InputError, LocalSwarm
+from peerfuse import InputError, LocalSwarm, Site
+from peerfuse._features import with_plugins
 from peerfuse._types import Array, Frozen
 from peerfuse.agents.config.keys import KeyPair, key_bytes
 from peerfuse.agents.simulation.sites import line_swarm
 from peerfuse.client.connection import Route
-from peerfuse.fusion import jobs
+from peerfuse.client.plugin_jobs import find_job
 from peerfuse.fusion.runtime import sums
 from peerfuse.fusion.runtime.job import EITHER_WAY, Job, NoOptions
 from peerfuse.fusion.runtime.masks import Masker, pair_secret
 from peerfuse.fusion.runtime.packing import open_parcel
+from peerfuse.fusion.runtime.plugin_job import Attended
 from peerfuse.fusion.runtime.steps import add_up, gather
+from peerfuse.plugins import Discloses, Feature
 
 KEYS = {name: KeyPair.generate() for name in "abcd"}
 CASES = [  # each of three members' terms, what the sum holds, and the total
@@ -44,29 +48,25 @@ def add_cases(me, facts, options):
     return Totals(totals=totals)
 
 
-ADD = Job("add", NoOptions, Totals, permission="predict", masks=EITHER_WAY, method=add_cases)
+ADD = Job("add", NoOptions, Totals, permission="add", masks=EITHER_WAY, method=add_cases)
+FEATURE = Feature("add", permissions={"add": Discloses("constants")}, jobs={"add": ADD})
 
 
-class Adds(Gaussian):
-    def __setstate__(self, state):
-        vars(self).update(state)
-        jobs.JOBS.append(ADD)
-
-
-def test_all_three_runners_give_the_same_totals(monkeypatch):
-    monkeypatch.setattr(jobs, "JOBS", [*jobs.JOBS, ADD])
-    sim = line_swarm(3, 0)
-    for name in sim.roster.agents:
+def test_all_three_runners_give_the_same_totals():
+    sim, (_, job) = line_swarm(3, 0), find_job(FEATURE)
+    for name, site in sim.sites.items():
+        sim.sites[name] = replace(site, features=with_plugins([FEATURE]), allow={"add"})
         sim.start(name)
-    with LocalSwarm({name: Adds(0) for name in "abc"}) as swarm:
+    sites = {name: Site(Gaussian(0), plugins=[FEATURE]) for name in "abc"}
+    with LocalSwarm(sites) as swarm:
         for masked in (False, True):
             outcomes = [
-                InMemory(gaussians(3), masked=masked).ask(ADD, NoOptions()),
-                open_parcel(sim.ask(ADD, NoOptions(), masked=masked).outcome, Totals),
-                swarm.session.connection.ask(ADD, NoOptions(), Route(masked=masked)).outcome,
+                InMemory(sites, masked=masked).ask(job, NoOptions()),
+                open_parcel(sim.ask(job, NoOptions(), masked=masked).outcome, Attended),
+                swarm.session.connection.ask(job, NoOptions(), Route(masked=masked)).outcome,
             ]
             for outcome in outcomes:
-                for total, (_, _, expected) in zip(outcome.totals, CASES, strict=True):
+                for total, (_, _, expected) in zip(open_parcel(outcome.outcome, Totals).totals, CASES, strict=True):
                     np.testing.assert_array_equal(total, np.array(expected), strict=True)
 
 

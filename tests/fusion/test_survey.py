@@ -86,10 +86,11 @@ def test_of_two_sites_neither_is_left_out_but_both_are_warned():
     assert ["its target is about" in text for text in survey.warnings] == [True, True]
 
 
+@pytest.mark.slow
 @EITHER_WAY
 @pytest.mark.parametrize("fill", [999999, -99999, 1e20, 3.21e9, 1e300])
 @pytest.mark.parametrize("rows", [1, 30, 100])
-def test_a_fill_value_counts_as_a_gap(rows, fill, masked):
+def test_a_fill_value_upsets_no_scale_that_the_rules_go_by(rows, fill, masked):
     def swarm(value):
         sites = {f"s{seed}": regressor(people(seed, age=30 + 20 * seed)) for seed in range(3)}
         spoilt = sites["s0"].train_data.copy()
@@ -109,7 +110,7 @@ def test_a_fill_value_counts_as_a_gap(rows, fill, masked):
 def test_long_tails_and_sparse_columns_hold_no_fill_values():
     draws = np.random.default_rng(0)
     tables = [people(seed).assign(mass=draws.lognormal(0, 2, 150), heat=0.0) for seed in range(6)]
-    tables[0].loc[:2, "heat"] = 1000.0
+    tables[0].loc[:4, "heat"] = 1000.0
     swarm = swarm_of(tables)
     np.testing.assert_allclose(swarm.facts.scales, pd.concat(table[:100] for table in tables)[INPUTS].std(ddof=0))
     assert swarm.survey.warnings == ()
@@ -184,6 +185,7 @@ def test_with_no_model_anywhere_the_task_is_stated(y, listed, task, warned):
     assert any("no site has a model" in text for text in survey.warnings) == warned
 
 
+@pytest.mark.slow
 def test_thousands_of_columns_and_classes():
     draws = np.random.default_rng(0)
 

@@ -1,1 +1,0 @@
-"""Pooled statistics of each column, from sums alone."""

@@ -1,1 +1,0 @@
-"""Distilling the swarm into one surrogate that needs no agent."""

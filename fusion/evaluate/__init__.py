@@ -1,1 +1,0 @@
-"""Judging predictions against labels, and learning from them."""

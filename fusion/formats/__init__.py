@@ -1,1 +1,0 @@
-"""The files that askers and servers keep."""

@@ -1,1 +1,0 @@
-"""The main job, and the solvers that it can use."""

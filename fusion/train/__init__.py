@@ -1,1 +1,0 @@
-"""Verma et al.'s ways of training one model on every site's rows."""
