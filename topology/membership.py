@@ -5,7 +5,7 @@ list it. So a dead agent needs no verdict: its neighbours stop listing it, and i
 """
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import networkx as nx
@@ -19,6 +19,7 @@ class About(NamedTuple):
     key: str = ""  # the one that it uses, of those listed for it
     protocol: int = 0  # the highest version that it speaks, so that an opener can choose one that all do
     askers: tuple[str, ...] = ()  # that it grants all that it allows
+    features: Mapping[str, int] = {}  # that it has, with their versions
 
 
 class Record(NamedTuple):

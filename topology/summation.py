@@ -41,6 +41,16 @@ class TreeSum(Generic[T]):
     def advance(self, own: T) -> list[tuple[str, int, T]]:
         return self._once(own) if self._rounds is None else self._in_rounds(own, self._rounds)
 
+    def towards(self, own: T, next_hop: str | None) -> T | None:
+        """For a total that only one member needs: the message to the neighbour on the way to it, or there the total.
+
+        It is None until all the other neighbours have been heard. Nothing is sent back.
+        """
+        heard = self._heard.get(1, {})
+        if len(heard) - (next_hop in heard) < len(self._neighbours) - (next_hop is not None):
+            return None
+        return message(own, heard, next_hop, self._add)
+
     def _once(self, own: T) -> list[tuple[str, int, T]]:
         heard = self._heard.get(1, {})
         silent = len(self._neighbours) - len(heard)

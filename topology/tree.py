@@ -57,6 +57,19 @@ class Tree:
             links = [(near, far) for behind, near in links for far in self.neighbours[near] if far != behind]
         return depth
 
+    def spanning(self, needed: set[str]) -> "Tree":
+        """The least part of it that joins those members."""
+        graph = nx.Graph(self.edges)
+        graph.add_node(self.root)
+        while spare := [name for name in graph if name not in needed and len(graph[name]) <= 1]:
+            graph.remove_nodes_from(spare)
+        edges = tuple(edge for edge in self.edges if graph.has_edge(*edge))
+        return Tree(edges[0][0] if edges else min(needed), edges)
+
+    def on(self, links: nx.Graph) -> nx.Graph:
+        """Its edges, with what `links` says of them."""
+        return links.edge_subgraph(self.edges) if self.edges else links
+
     def next_hop(self, here: str, goal: str) -> str:
         """The neighbour of `here` on the path to `goal`."""
         while goal in self.parents:
