@@ -10,20 +10,22 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from peerfuse.agents.config.roster import Roster
-from peerfuse.agents.protocol.awareness import Awareness
+from peerfuse.agents.protocol.codec import OLDER_VERSION, PROTOCOL_VERSION, decode, encode
 from peerfuse.agents.protocol.effects import Effects, Outbox
-from peerfuse.agents.protocol.link import Body, End, Link
-from peerfuse.agents.protocol.messages import Answer, Ask, Cancel, Problem, decode, encode
+from peerfuse.agents.protocol.links.awareness import Awareness
+from peerfuse.agents.protocol.links.link import PROBE_AFTER_LOSS, SPOKEN, Body, End, Link
+from peerfuse.agents.protocol.links.window import FIRST
+from peerfuse.agents.protocol.messages import UPGRADE, Answer, Ask, Cancel, Problem
 from peerfuse.agents.protocol.preference import Preference
-from peerfuse.agents.protocol.window import FIRST
 from peerfuse.errors import InputError
 from peerfuse.fusion.runtime.packing import WireError
-from peerfuse.fusion.survey.survey import SURVEY
+from peerfuse.fusion.survey.job import SURVEY
 
 STAGGER = 0.2  # wait this long for an agent's hello before dialling more
 OTHER_SIDE = 1.0  # after a refusal for want of quorum, look this long for agents that it couldn't reach
 AGENT_S_WORD = 1.0  # past the deadline: the agent's own refusal comes first, and says more
 BUSY_PAUSE = 0.1
+NO_TIME = 0.01  # seconds, that are not worth taking off the time that an agent is given
 MAX_UNDER_WAY = 512  # jobs; more wait here, until their deadline
 KEEP_PREFERRED, KEEP_OTHERS = 60.0, 5.0  # seconds, for which a link that no job uses stays open
 
@@ -47,10 +49,11 @@ class _Job:
 class Asker:
     """Driven like a Node. After each tick, `take_answers` has those that have come."""
 
-    def __init__(self, roster: Roster, epoch: int) -> None:
+    def __init__(self, roster: Roster, epoch: int, is_site: bool = False) -> None:
+        """One that `is_site` has an agent's key. An agent of the last release would take it for that agent."""
         self._roster, self._outbox = roster, Outbox()
-        self._end = End(itertools.count(epoch), Awareness())
-        self._preference = Preference(roster.entry_points)
+        self._end = End(itertools.count(epoch), Awareness(), SPOKEN[-1:] if is_site else SPOKEN)
+        self._preference = Preference(roster.entry_points, len(roster.agents))
         self._links: dict[str, Link] = {}
         self._close_at: dict[str, float] = {}
         self._answers: list[Answer] = []
@@ -59,12 +62,14 @@ class Asker:
         self._under_way: dict[int, _Job] = {}
         self._searching: dict[int, _Job] = {}  # those under way that no agent has
         self._first_deadline = math.inf  # or earlier
+        self._links_due = math.inf  # or earlier, because to find it out would cost more than a small job does
 
     @property
     def due(self) -> float:
-        searches = [min(job.dial_at, job.give_up_at) for job in self._searching.values()]
-        links = [link.due for link in self._links.values()]
-        return min([self._first_deadline, *searches, *links, *self._close_at.values()])
+        due = min(self._first_deadline, self._links_due)
+        for job in self._searching.values():
+            due = min(due, job.dial_at, job.give_up_at)
+        return due
 
     @property
     def window(self) -> float:
@@ -85,6 +90,7 @@ class Asker:
         if job.agent:
             self._links[job.agent].discard(number, now)
             self._links[job.agent].send(encode(Cancel(number)), now)
+            self._links_due = now
         self._forget(job)
 
     def receive(self, peer: str, frame: Body, now: float) -> None:
@@ -93,6 +99,7 @@ class Asker:
             return
         was_up, epoch = link.up, link.epoch
         messages = link.receive(frame, now)
+        self._links_due = min(self._links_due, now + PROBE_AFTER_LOSS) if messages else now
         if link.mismatch or link.epoch != epoch:
             self._lose(peer, link.mismatch or "it restarted", may_redial=was_up)
             return
@@ -116,7 +123,8 @@ class Asker:
             self._lose(peer, cause, may_redial=self._links[peer].up)
 
     def tick(self, now: float) -> Effects:
-        self._check_links(now)
+        if now >= self._links_due:
+            self._check_links(now)
         if now >= self._first_deadline:
             self._check_deadlines(now)
         for job in list(self._searching.values()):
@@ -124,9 +132,17 @@ class Asker:
         while self._queued and len(self._under_way) < MAX_UNDER_WAY:
             number = next(iter(self._queued))
             job = self._under_way[number] = self._searching[number] = self._queued.pop(number)
-            self._search(job, now)
-        for link in self._links.values():
-            link.tick(now)
+            usual = self._links.get(self._preference.agent)
+            if job.via is None and usual and usual.up:
+                self._hand_over(job, self._preference.agent, now)
+            else:
+                self._search(job, now)
+        if now >= self._links_due:
+            for link in self._links.values():
+                link.tick(now)
+            self._links_due = min(
+                [*(link.due for link in self._links.values()), *self._close_at.values()], default=math.inf
+            )
         return self._outbox.take()
 
     def take_answers(self) -> list[Answer]:
@@ -179,7 +195,7 @@ class Asker:
             self._dial(name, now)
         if names == [first] and not job.dialled and job.ask.kind == SURVEY.name and not self._links[first].up:
             job.sent_ahead = first  # it is an asker's first question, and costs an agent nothing if another wins
-            self._links[first].send(encode(job.ask), now, job.ask.job)
+            self._links[first].send(encode(job.ask, OLDER_VERSION), now, job.ask.job)
         job.dialled += names
         if names:
             job.dial_at = now + (self._roster.peer_timeout if names == [job.via] else STAGGER)
@@ -190,13 +206,21 @@ class Asker:
         if now >= job.deadline:
             self._finish(job, Answer(job.ask.job, problem=Problem.out_of_time(job.ask.seconds)))
             return
+        version, left = self._links[agent].version, job.deadline - now
+        if job.ask.needs and version < PROTOCOL_VERSION:
+            job.ruled_out.add(agent)
+            job.dialled = [name for name in job.dialled if name != agent]
+            job.failures[agent] = UPGRADE
+            self._search_again(job, now)
+            return
         try:
-            message = encode(job.ask._replace(seconds=job.deadline - now))
+            message = encode(job.ask if left > job.ask.seconds - NO_TIME else job.ask._replace(seconds=left), version)
         except InputError as too_large:
             self._finish(job, Answer(job.ask.job, problem=Problem("input", str(too_large))))
             return
         if agent != job.sent_ahead:
             self._links[agent].send(message, now, job.ask.job)
+            self._links_due = min(self._links_due, now + PROBE_AFTER_LOSS)
         job.agent, job.dialled, job.sent_ahead = agent, [], None
         del self._searching[job.ask.job]
 
@@ -208,9 +232,14 @@ class Asker:
         elif problem.kind == "busy":
             self._search_again(job, now + BUSY_PAUSE)
             return
+        elif problem.kind == "elsewhere" and not job.only:
+            job.ruled_out |= {agent, *answer.in_reach}
+            job.refusal = job.refusal or answer
+            self._search_again(job, now)
+            return
         elif problem.kind == "quorum" and agent != job.via and not job.only:
             job.ruled_out |= {agent, *answer.in_reach}
-            if job.refusal is None or len(answer.in_reach) > len(job.refusal.in_reach):
+            if job.give_up_at == math.inf or (job.refusal and len(answer.in_reach) > len(job.refusal.in_reach)):
                 job.refusal = answer
             job.give_up_at = now + OTHER_SIDE
             self._search_again(job, now)
@@ -260,6 +289,7 @@ class Asker:
             emit = partial(self._outbox.send, name)
             self._links[name] = Link(self._end, self._roster.name, self._roster.peer_timeout, emit, now)
         self._keep_open(name, now)
+        self._links_due = now
 
     def _keep_open(self, name: str, now: float) -> None:
         self._close_at[name] = now + (KEEP_PREFERRED if name == self._preference.agent else KEEP_OTHERS)

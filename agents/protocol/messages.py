@@ -1,16 +1,16 @@
-"""Every message of the protocol. On the wire each is a list: its place in `KINDS`, and then its fields."""
+"""Every message of the protocol. A field that is added goes last, with a default that means what its absence did."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NamedTuple, cast
+from typing import Annotated, Literal, NamedTuple
 
-import numpy as np
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import Field
 
 from peerfuse._types import Array
 from peerfuse.agents.config.roster import MAX_SECONDS
 from peerfuse.errors import InputError, NoQuorum, OutOfTime, PeerfuseError, one_line
-from peerfuse.fusion.runtime.packing import Parcel, WireError, pack, unpack
+from peerfuse.fusion.runtime.packing import Parcel
 from peerfuse.topology.membership import Record
 from peerfuse.topology.summation import Schedule
 
@@ -18,24 +18,38 @@ AttemptId = tuple[str, int, int]  # the opener, the version of its record, and a
 LONGEST_TEXT = 2000  # of a problem
 REASONS_SHOWN = 8
 NOBODY: Mapping[str, str] = {}
+UPGRADE = "it runs an older peerfuse, and must upgrade for any job but predict and status"
+NO_FEATURES: Mapping[str, int] = {}
+OVERRAN = "overran"  # the code of a problem that a model's running past `model_timeout` may have caused
+
+
+def job_id(attempt: AttemptId) -> str:
+    """What the asker, and every site's log, knows an attempt by."""
+    return hashlib.sha256(repr(attempt).encode()).hexdigest()[:12]
 
 
 class Problem(NamedTuple):
-    """`retry`, `stranger` and `late` end an attempt. After `busy` the asker tries again. The others end the job."""
+    """`retry`, `stranger` and `late` end an attempt, and the others a job.
 
-    kind: Literal["retry", "stranger", "late", "busy", "input", "quorum", "time", "failed"]
+    After `busy` the asker tries again, and after `elsewhere` it tries an agent that has the job's feature.
+    """
+
+    kind: Literal["retry", "stranger", "late", "busy", "elsewhere", "input", "quorum", "time", "failed"]
     message: str
     names: Mapping[str, str] = NOBODY  # the sites that are missing, or the one that is late or not listed
+    code: str = ""  # of the error
 
     @classmethod
     def of(cls, error: BaseException, site: str) -> "Problem":
         """Whatever the error holds, this can be sent."""
         text = one_line(error)[:LONGEST_TEXT]
+        code = str(error.code)[:LONGEST_TEXT] if isinstance(error, PeerfuseError) else ""
         if isinstance(error, NoQuorum):
-            return cls("quorum", text, {str(name): str(why)[:LONGEST_TEXT] for name, why in error.missing.items()})
+            missing = {str(name): str(why)[:LONGEST_TEXT] for name, why in error.missing.items()}
+            return cls("quorum", text, missing, code)
         if isinstance(error, InputError):
-            return cls("input", text)
-        return cls("failed", f"the job failed at site {site}: {text}")
+            return cls("input", text, code=code)
+        return cls("failed", f"the job failed at site {site}: {text}", code=code)
 
     @classmethod
     def out_of_time(cls, seconds: float, setback: str = "") -> "Problem":
@@ -43,8 +57,12 @@ class Problem(NamedTuple):
         return cls("time", f"out of time after {seconds:.3g} s{cause}; see `deadline`")
 
     def error(self) -> PeerfuseError:
-        if self.kind != "quorum":
-            return {"input": InputError, "time": OutOfTime}.get(self.kind, PeerfuseError)(self.message)
+        kind = {"input": InputError, "elsewhere": InputError, "time": OutOfTime}.get(self.kind, PeerfuseError)
+        error = self._no_quorum() if self.kind == "quorum" else kind(self.message)
+        error.code = self.code
+        return error
+
+    def _no_quorum(self) -> NoQuorum:
         by_reason = defaultdict(list)
         for name, why in self.names.items():
             by_reason[why].append(name)
@@ -53,7 +71,7 @@ class Problem(NamedTuple):
         return NoQuorum(f"no quorum: {self.message}{listed}", dict(self.names))
 
 
-OVER = Problem("retry", "the job is over")  # to members, in place of a last total that they have no use for
+OVER = Problem("retry", "the job is over")  # from an opener of the last release, in place of a last total
 
 
 class Ask(NamedTuple):
@@ -67,6 +85,9 @@ class Ask(NamedTuple):
     masked: bool = False
     small: bool = False  # it goes ahead of bulk jobs, and may share an attempt
     within: Annotated[float, Field(gt=0, le=MAX_SECONDS)] | None = None  # the time that models have for their votes
+    needs: Mapping[str, int] = NO_FEATURES  # their versions. With none, agents of the last release may take part
+    sites: str = ""  # those in the asker's own swarm file, a name to a line. No other gets the job
+    target: str = ""  # the one that it is about, where the swarm has several
 
 
 class Cancel(NamedTuple):
@@ -99,10 +120,17 @@ class Report(NamedTuple):
     reach: dict[str, float]  # over wide-area links: the seconds that a sum takes if opened at each member
     dropped: int  # attempts
     cost: Cost
+    attempt: AttemptId | None = None  # that succeeded
+    versions: bytes = b""  # of the members' models and data, for `read_versions`
+
+    @property
+    def id(self) -> str | None:
+        return self.attempt and job_id(self.attempt)
 
     @property
     def members(self) -> list[str]:
-        return sorted([self.root, *(child for _, child in self.edges)])
+        """Without those that only relayed."""
+        return sorted({self.root, *(child for _, child in self.edges)} - self.missing.keys())
 
 
 class Answer(NamedTuple):
@@ -129,10 +157,24 @@ class Start(NamedTuple):
     asker: str  # its key
     quorum: int
     ask: Ask
+    with_old: bool = True  # a party of the last release takes part
+    relays: tuple[str, ...] = ()  # those in the tree that lack the job's feature, and only pass its messages on
+    keep: int = 0  # the number under which members are to keep this, for a Repeat
 
     @property
     def opener(self) -> str:
         return self.attempt[0]
+
+
+class Repeat(NamedTuple):
+    """A Start that differs from a kept one only in these."""
+
+    attempt: AttemptId
+    kept: int
+    seconds: float
+    within: float | None
+    is_body: bool  # the options have the same head as those that were kept, and only the rest is sent
+    options: memoryview
 
 
 class Term(NamedTuple):
@@ -172,35 +214,3 @@ class Ended(NamedTuple):
 Message = Ask | Answer | News | Start | Term | Letter | Abort | Ended | Cancel
 Addressed = tuple[str, Term | Letter | Abort | Ended]  # with the neighbour that it goes to
 KINDS: tuple[type[Message], ...] = (Ask, Answer, News, Start, Term, Letter, Abort, Ended, Cancel)
-_CHECKS = [TypeAdapter(kind, config=ConfigDict(arbitrary_types_allowed=True)).validator for kind in KINDS]
-
-
-def encode(message: Message) -> bytes:
-    return pack([KINDS.index(type(message)), *message])
-
-
-def decode(data: bytes) -> Message:
-    value = unpack(data)
-    if type(value) is not list or not value or type(value[0]) is not int or not 0 <= value[0] < len(KINDS):
-        raise WireError("unknown kind of message")
-    place, *fields = value
-    if message := _quickly(KINDS[place], fields):
-        return message
-    try:
-        return cast(Message, _CHECKS[place].validate_python(fields))
-    except ValidationError:
-        raise WireError(f"malformed {KINDS[place].__name__}") from None
-
-
-def _quickly(kind: type[Message], fields: list[Any]) -> Message | None:
-    """The two messages that every agent reads in every job. This accepts nothing that the full check would not."""
-    match fields:
-        case [[str(), int(), int()] as attempt, int(), int(), np.ndarray() | None, dict() as notes, int(), None]:
-            if kind is Term and not notes:
-                return Term(tuple(attempt), *fields[1:])
-        case [[str(), int(), int()] as attempt, bytes(), bytes(), str(), int(), list() as ask] if kind is Start:
-            match ask:
-                case [int(), str(), np.ndarray(), float() as seconds, "once", bool(), bool(), None]:
-                    if 0 < seconds <= MAX_SECONDS:
-                        return Start(tuple(attempt), *fields[1:5], Ask(*ask))  # type: ignore[call-arg]
-    return None

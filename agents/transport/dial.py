@@ -1,17 +1,101 @@
 """One connection that we open: a DEALER pinned to the peer's key. It is never reopened; the next is a new Dial."""
 
+import socket
+import threading
 from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import zmq
 from zmq.utils.monitor import parse_monitor_message
 
-from peerfuse.agents.runtime.channels import CLOSED, NOBLOCK, Owner, Party, contents, put
-from peerfuse.agents.runtime.poller import NO_DESCRIPTORS, Socket, has_descriptors_to_spare
-from peerfuse.agents.runtime.ways import Passage, Way
+from peerfuse.agents.config.settings import split_address
+from peerfuse.agents.transport.channel import (
+    CLOSED,
+    NOBLOCK,
+    WORTH_NO_COPY,
+    Owner,
+    Party,
+    contents,
+    endpoint,
+    is_number,
+    put,
+    resolve,
+)
+from peerfuse.agents.transport.poller import NO_DESCRIPTORS, Action, Poller, Socket, has_descriptors_to_spare
+from peerfuse.agents.transport.proxy import Pipe, ProxyFailure, connect_through, is_exempt
+
+
+class Passage(NamedTuple):
+    """What ZeroMQ is to dial, for one connection."""
+
+    endpoint: str
+    close: Action = lambda: None
+
+
+class Traveller(Protocol):
+    def arrived(self, passages: list[Passage]) -> None:
+        """To be tried in turn."""
+
+    def failed(self, cause: str) -> None:
+        """It may come after `arrived`."""
+
+
+Way = Callable[[Traveller], None]  # it answers later, from the loop
+
+
+def way_to(address: str, party: Party) -> Way:
+    host, port = split_address(address)
+    if party.proxy and not is_exempt(host, port):
+        return partial(_through_proxy, party.poller, party.proxy, host, port, party.roster.peer_timeout / 2)
+    return partial(_straight, party.poller, host, port)
+
+
+def _straight(poller: Poller, host: str, port: int, traveller: Traveller) -> None:
+    """A name is looked up off the loop, and never by ZeroMQ, where one slow lookup stalls every socket."""
+
+    def look_up() -> None:
+        try:
+            ips = [host] if is_number(host) else resolve(host)
+        except (OSError, UnicodeError):
+            poller.post(partial(traveller.failed, f"name lookup failed for {host}"))
+        else:
+            poller.post(partial(traveller.arrived, [Passage(endpoint(ip, port)) for ip in ips]))
+
+    if is_number(host):
+        look_up()
+    else:
+        threading.Thread(target=look_up, daemon=True).start()
+
+
+def _through_proxy(poller: Poller, url: str, host: str, port: int, seconds: float, traveller: Traveller) -> None:
+    def connect() -> None:
+        try:
+            far = connect_through(url, host, port, seconds)
+        except ProxyFailure as failure:
+            poller.post(partial(traveller.failed, str(failure)))
+        else:
+            poller.post(lambda: traveller.arrived([_spliced(poller, far)]))
+
+    threading.Thread(target=connect, daemon=True).start()
+
+
+def _spliced(poller: Poller, sock: socket.socket) -> Passage:
+    def close() -> None:
+        near.close()
+        far.close()
+
+    near: Pipe = Pipe(poller, lambda data: far.write(data), close)
+    far: Pipe = Pipe(poller, near.write, close)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    far.attach(sock)
+    return Passage(near.await_zeromq(), close)
+
 
 REFUSED = "connection refused"
 # A server that lacks the key that we pin just closes the connection, as a forwarder with nothing behind it does.
-CUT_SHORT = "it closed the connection in the handshake: it is down behind a forwarder, or we list a wrong key for it"
+CUT_SHORT = "it closed the connection in the handshake: it is starting or down, or we list a wrong key for it"
 FAILURES: dict[int, str] = {
     zmq.EVENT_CONNECT_RETRIED: REFUSED,
     zmq.EVENT_DISCONNECTED: CUT_SHORT,
@@ -52,7 +136,7 @@ class Dial:
             dealer = self._sockets[0]
             self._poller.stirred.add(dealer)
             try:  # noqa: SIM105  (`suppress` is too slow for the hot path)
-                put(dealer, frame, NOBLOCK)
+                put(dealer, frame, NOBLOCK, len(frame) < WORTH_NO_COPY)
             except zmq.Again:
                 pass
 

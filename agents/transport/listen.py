@@ -12,10 +12,21 @@ import zmq
 from zmq.utils import z85
 
 from peerfuse.agents.config.roster import Roster
-from peerfuse.agents.protocol.asker_links import asker_peer
-from peerfuse.agents.runtime.addresses import LocalAddress, endpoint
-from peerfuse.agents.runtime.channels import CLOSED, MORE, NOBLOCK, Owner, Party, contents, put
-from peerfuse.agents.runtime.poller import Socket
+from peerfuse.agents.protocol.links.asker_links import asker_peer
+from peerfuse.agents.transport.channel import (
+    ASKER_MARK,
+    CLOSED,
+    MORE,
+    NOBLOCK,
+    WORTH_NO_COPY,
+    LocalAddress,
+    Owner,
+    Party,
+    contents,
+    endpoint,
+    put,
+)
+from peerfuse.agents.transport.poller import Socket
 
 log = logging.getLogger("peerfuse")
 LOG_REFUSALS_EVERY = 10.0
@@ -116,7 +127,7 @@ class Listener:
         self._poller.stirred.add(self._router)
         try:
             put(self._router, route, MORE)
-            put(self._router, frame, NOBLOCK)
+            put(self._router, frame, NOBLOCK, len(frame) < WORTH_NO_COPY)
         except zmq.Again:
             pass
         except zmq.ZMQError as error:
@@ -144,4 +155,7 @@ class Listener:
 def _peer(key: str, route: bytes, roster: Roster) -> str | None:
     if key in roster.asker_by_key:
         return asker_peer(roster.asker_by_key[key], key, route.hex())
-    return roster.agent_by_key.get(key)
+    name = roster.agent_by_key.get(key)
+    if name and route.startswith(ASKER_MARK):  # the site's operator, who looks at `status`
+        return asker_peer(name, key, route.hex())
+    return name

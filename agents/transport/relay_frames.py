@@ -13,8 +13,8 @@ HEADER = struct.Struct("<BBI")  # the version, the kind, and the stream's number
 NUMBERS = 1 << 32
 
 
-class Kind(IntEnum):
-    PING = 0  # the relay sends it back. An agent's streams go to the connection on which it last pinged
+class FrameKind(IntEnum):
+    PING = 0  # the relay sends it back. An agent's streams go to the connection that it opened last
     OPEN = 1  # to the relay, with an agent's name and an odd number; from it, with an even number
     DATA = 2
     CLOSE = 3  # from the relay, perhaps with one of the REASONS
@@ -25,7 +25,7 @@ REASONS = {ABSENT: "it is not connected to the relay", TOO_MANY: "the relay has 
 
 
 class RelayFrame(NamedTuple):
-    kind: Kind
+    kind: FrameKind
     stream: int = 0
     body: bytes | memoryview = b""
 
@@ -38,6 +38,6 @@ def decode(data: bytes | memoryview) -> RelayFrame | None:
     if len(data) < HEADER.size:
         return None
     version, kind, stream = HEADER.unpack_from(data)
-    if version != RELAY_VERSION or kind >= len(Kind):
+    if version != RELAY_VERSION or kind >= len(FrameKind):
         return None
-    return RelayFrame(Kind(kind), stream, memoryview(data)[HEADER.size :])
+    return RelayFrame(FrameKind(kind), stream, memoryview(data)[HEADER.size :])

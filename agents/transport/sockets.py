@@ -7,7 +7,6 @@ connection has closed only when no channel is left, and no other can be had.
 """
 
 import math
-import os
 import time
 from collections import Counter, deque
 from dataclasses import dataclass, field
@@ -16,14 +15,12 @@ from typing import Protocol
 
 from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.config.roster import Roster
-from peerfuse.agents.protocol.asker_links import is_asker, name_of
-from peerfuse.agents.protocol.link import Body
-from peerfuse.agents.runtime.addresses import listening
-from peerfuse.agents.runtime.channels import CLOSED, Channel, Party
-from peerfuse.agents.runtime.dialling import Dial
-from peerfuse.agents.runtime.listening import Gate, Listener
-from peerfuse.agents.runtime.tunnel import Tunnel
-from peerfuse.agents.runtime.ways import way_to
+from peerfuse.agents.protocol.links.asker_links import is_asker, name_of
+from peerfuse.agents.protocol.links.link import Body
+from peerfuse.agents.transport.channel import CLOSED, Channel, Party, asker_route, listening
+from peerfuse.agents.transport.dial import Dial, way_to
+from peerfuse.agents.transport.listen import Gate, Listener
+from peerfuse.agents.transport.tunnel import Tunnel
 
 FRAMES_KEPT = 4  # while a peer is dialled
 DIRECT_EVERY = 5.0  # seconds between tries at the address of a peer that is reached through a relay
@@ -31,7 +28,8 @@ NEW_KEY_SECONDS, NEW_KEY_PAUSE = 2.0, 0.05  # for which, and how often, a peer t
 
 
 class Machine(Protocol):
-    def receive(self, peer: str, frame: Body, now: float) -> None: ...
+    def receive(self, peer: str, frame: Body, now: float) -> bytes | None:
+        """It returns a notice if the frame is from another process than the one that it knows as that peer."""
 
     def closed(self, peer: str, cause: str, now: float) -> None: ...
 
@@ -58,13 +56,14 @@ class Sockets:
         machine: Machine,
         listen: str | None = None,
         proxy: str | None = None,
+        is_agent: bool = False,
     ) -> None:
-        self._party, self._machine = Party(keys, roster, proxy), machine
-        self._is_agent = keys.public in roster.agent_by_key
+        self._party, self._machine, self._is_agent = Party(keys, roster, proxy), machine, is_agent
         self.poller = self._party.poller
         self.sent, self.received = Counter[str](), Counter[str]()  # bytes, by the peer's name
         self._contacts: dict[str, Contact] = {}
         self._excused_until: dict[str, float] = {}
+        self._afresh_until = -math.inf  # after its own key has changed, which its swarm file may no longer show
         self._tunnels: dict[str, Tunnel] = {}
         self._listener: Listener | None = None
         try:
@@ -80,6 +79,8 @@ class Sockets:
         party, before = self._party, self._party.roster
         afresh = (keys, proxy) != (party.keys, party.proxy)
         party.keys, party.roster, party.proxy = keys, roster, proxy
+        if afresh:
+            self._afresh_until = time.monotonic() + NEW_KEY_SECONDS
 
         for name, tunnel in list(self._tunnels.items()):
             if afresh or name not in roster.relays or roster.relays[name].address != before.relays[name].address:
@@ -97,6 +98,11 @@ class Sockets:
         for dial in [dial for contact in self._contacts.values() for dial in contact.dials.values()]:
             if afresh or roster.agent_by_key.get(dial.key) != dial.peer:
                 self.poller.post(partial(dial.failed, CLOSED))
+
+    @property
+    def relays(self) -> dict[str, str]:
+        """For each relay, why it can't be reached; or nothing, if it can."""
+        return {name: tunnel.cause for name, tunnel in self._tunnels.items()}
 
     def close(self) -> None:
         for peer in list(self._contacts):
@@ -133,7 +139,9 @@ class Sockets:
             self._note(contact, channel, speaks=bool(frame))
         if frame:
             self.received[contact.name] += len(frame)
-            self._machine.receive(channel.peer, frame, time.monotonic())
+            if notice := self._machine.receive(channel.peer, frame, time.monotonic()):
+                channel.send(notice)
+                contact.channels = [other for other in contact.channels if other is not channel] or [channel]
 
     def lost(self, channel: Channel, cause: str) -> None:
         peer = channel.peer
@@ -164,7 +172,7 @@ class Sockets:
                 self._tunnels[name] = Tunnel(self._party, name, self if self._is_agent else None)
 
     def _contact(self, peer: str) -> Contact:
-        route = None if self._is_agent else b"a" + os.urandom(12)
+        route = None if self._is_agent else asker_route()
         contact = self._contacts[peer] = Contact(name_of(peer), route)
         return contact
 
@@ -191,9 +199,10 @@ class Sockets:
     def _lost_the_last(self, peer: str, contact: Contact) -> None:
         """An asker's link ends with its channels. That of two agents is given the chance of another."""
         roster = self._party.roster
-        if roster.is_rotating and not is_asker(peer):
+        is_rotating = roster.is_rotating or time.monotonic() < self._afresh_until
+        if is_rotating and not is_asker(peer):
             self._excused_until[peer] = time.monotonic() + NEW_KEY_SECONDS
-        if self._is_agent and contact.is_wanted and peer in roster.agents and (roster.is_rotating or roster.relays):
+        if self._is_agent and contact.is_wanted and peer in roster.agents and (is_rotating or roster.relays):
             self._redial(peer, contact)
         else:
             self._report(peer, CLOSED)

@@ -4,15 +4,13 @@ import itertools
 import logging
 from functools import partial
 
-from peerfuse.agents.protocol.link import Body
-from peerfuse.agents.relay.frames import NUMBERS, REASONS, Kind, RelayFrame, decode
-from peerfuse.agents.runtime.addresses import LocalAddress
-from peerfuse.agents.runtime.channels import Channel, Owner, Party
-from peerfuse.agents.runtime.dialling import Dial
-from peerfuse.agents.runtime.listening import Listener
-from peerfuse.agents.runtime.pipes import Pipe
-from peerfuse.agents.runtime.poller import NO_DESCRIPTORS, has_descriptors_to_spare
-from peerfuse.agents.runtime.ways import Passage, Traveller, way_to
+from peerfuse.agents.protocol.links.link import Body
+from peerfuse.agents.transport.channel import Channel, LocalAddress, Owner, Party, asker_route
+from peerfuse.agents.transport.dial import Dial, Passage, Traveller, way_to
+from peerfuse.agents.transport.listen import Listener
+from peerfuse.agents.transport.poller import NO_DESCRIPTORS, has_descriptors_to_spare
+from peerfuse.agents.transport.proxy import Pipe
+from peerfuse.agents.transport.relay_frames import NUMBERS, REASONS, FrameKind, RelayFrame, decode
 
 log = logging.getLogger("peerfuse")
 PINGS_PER_TIMEOUT = 10
@@ -36,14 +34,14 @@ class Tunnel:
 
         self.dial: Dial | None = None
         self._unanswered = 0  # pings
-        self._cause, self._closed = "", False
+        self.cause, self._closed = "", False
         self._redial()
         self._ping()
 
     def travel(self, agent: str, traveller: Traveller) -> None:
         """A `Way`, once it is given the agent."""
         if self.dial is None:
-            self._poller.post(partial(traveller.failed, self._cause))
+            self._poller.post(partial(traveller.failed, self.cause))
         elif not self.dial.is_open:
             self._waiting.append((agent, traveller))
         elif not has_descriptors_to_spare():
@@ -51,7 +49,7 @@ class Tunnel:
         else:
             number = next(self._numbers) % NUMBERS
             self._travellers[number] = traveller
-            self._send(Kind.OPEN, number, agent.encode())
+            self._send(FrameKind.OPEN, number, agent.encode())
             passage = Passage(self._stream(number).await_zeromq(), partial(self._leave, number))
             self._poller.post(partial(traveller.arrived, [passage]))
 
@@ -66,10 +64,10 @@ class Tunnel:
         if self.dial is None:
             return
         self.dial.close()
-        was_working, cause = not self._cause, f"the relay can't be reached: {cause}"
-        if cause != self._cause and not self._closed:
+        was_working, cause = not self.cause, f"the relay can't be reached: {cause}"
+        if cause != self.cause and not self._closed:
             log.warning("%s: %s", self.name, cause)
-        self.dial, self._cause = None, cause
+        self.dial, self.cause = None, cause
 
         for number in list(self._streams):
             self._forget(number, cause)
@@ -94,10 +92,11 @@ class Tunnel:
     def _redial(self) -> None:
         if not self._closed:
             keys = self._party.roster.relays[self.name].keys
-            self.dial, self._unanswered = Dial(self._party, self, self.name, keys, way_to(self.address, self._party)), 0
+            way, route = way_to(self.address, self._party), None if self.listener else asker_route()
+            self.dial, self._unanswered = Dial(self._party, self, self.name, keys, way, route=route), 0
 
     def _greet(self) -> None:
-        self._send(Kind.PING)
+        self._send(FrameKind.PING)
         waiting, self._waiting = self._waiting, []
         for agent, traveller in waiting:
             self.travel(agent, traveller)
@@ -110,32 +109,32 @@ class Tunnel:
         self._unanswered += 1
         if self.dial and self._unanswered > (PINGS_MISSED if self.dial.is_open else PINGS_PER_TIMEOUT):
             self.give_up("no answer")
-        self._send(Kind.PING)
+        self._send(FrameKind.PING)
         self._poller.after(every, self._ping)
 
     def _take(self, frame: RelayFrame) -> None:
         kind, number, body = frame
-        if kind == Kind.PING and self._cause:
+        if kind == FrameKind.PING and self.cause:
             log.info("connected to the relay %s", self.name)
-            self._cause = ""
-        elif kind == Kind.DATA and number in self._streams:
+            self.cause = ""
+        elif kind == FrameKind.DATA and number in self._streams:
             self._streams[number].write(body)
-        elif kind == Kind.CLOSE:
+        elif kind == FrameKind.CLOSE:
             self._forget(number, REASONS.get(bytes(body)))
-        elif kind == Kind.OPEN and number % 2 == 0 and number not in self._streams:
+        elif kind == FrameKind.OPEN and number % 2 == 0 and number not in self._streams:
             if self.listener and has_descriptors_to_spare():
                 self._stream(number).connect(self._inside)
             else:
-                self._send(Kind.CLOSE, number)
+                self._send(FrameKind.CLOSE, number)
 
     def _stream(self, number: int) -> Pipe:
-        pipe = Pipe(self._poller, partial(self._send, Kind.DATA, number), partial(self._leave, number))
+        pipe = Pipe(self._poller, partial(self._send, FrameKind.DATA, number), partial(self._leave, number))
         self._streams[number] = pipe
         return pipe
 
     def _leave(self, number: int) -> None:
         if number in self._streams:
-            self._send(Kind.CLOSE, number)
+            self._send(FrameKind.CLOSE, number)
             self._forget(number, None)
 
     def _forget(self, number: int, cause: str | None) -> None:
@@ -146,6 +145,6 @@ class Tunnel:
         if traveller and cause:
             self._poller.post(partial(traveller.failed, cause))
 
-    def _send(self, kind: Kind, stream: int = 0, body: bytes = b"") -> None:
+    def _send(self, kind: FrameKind, stream: int = 0, body: bytes = b"") -> None:
         if self.dial and self.dial.is_open:
             self.dial.send(RelayFrame(kind, stream, body).encode())

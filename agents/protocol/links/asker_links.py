@@ -4,8 +4,11 @@ import math
 from functools import partial
 
 from peerfuse.agents.config.roster import Roster
+from peerfuse.agents.protocol.codec import PROTOCOL_VERSION, encode
 from peerfuse.agents.protocol.effects import Outbox
-from peerfuse.agents.protocol.link import Body, End, Link, is_hello
+from peerfuse.agents.protocol.links.link import Body, End, Link, is_hello
+from peerfuse.agents.protocol.messages import Answer, Problem
+from peerfuse.errors import InputError
 
 MAX_ASKER_LINKS = 512
 NO_ASKER = ""  # in place of a key, for a survey that the swarm makes for itself
@@ -47,10 +50,19 @@ class AskerLinks:
             self.links[peer].to_asker = True
         return self.links[peer].receive(frame, now)
 
-    def send(self, peer: str, message: bytes, job: int, now: float) -> None:
+    def is_old(self, peer: str) -> bool:
+        """Whether it is an asker of the last release."""
+        return peer in self.links and self.links[peer].version < PROTOCOL_VERSION
+
+    def answer(self, peer: str, answer: Answer, now: float) -> None:
         link = self.links.get(peer)
-        if link and link.up:
-            link.send(message, now, job)
+        if link is None or not link.up:
+            return
+        try:
+            data = encode(answer, link.version)
+        except InputError as too_large:
+            data = encode(Answer(answer.job, problem=Problem("input", str(too_large))), link.version)
+        link.send(data, now, answer.job)
 
     def discard(self, peer: str, job: int, now: float) -> None:
         self.links[peer].discard(job, now)

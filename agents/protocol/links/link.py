@@ -21,21 +21,20 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
-from peerfuse.agents.protocol.awareness import MOST_PATIENCE, Awareness
-from peerfuse.agents.protocol.backlog import Backlog
-from peerfuse.agents.protocol.heartbeat import Heartbeats
-from peerfuse.agents.protocol.window import LARGEST_CHUNK, RateMeter, Window
+from peerfuse.agents.protocol.codec import OLDER_VERSION, PROTOCOL_VERSION
+from peerfuse.agents.protocol.links.awareness import MOST_PATIENCE, Awareness
+from peerfuse.agents.protocol.links.heartbeat import Heartbeats
+from peerfuse.agents.protocol.links.window import QUICK_CHUNK, Backlog, RateMeter, Window
 from peerfuse.fusion.runtime.packing import MAX_MESSAGE
 
-PROTOCOL_VERSION = 2
-SPOKEN = (PROTOCOL_VERSION,)  # in rising order. The release that adds a version keeps the one before
+SPOKEN = (OLDER_VERSION, PROTOCOL_VERSION)
 # Version, swarm, kind, the sender's epoch, the receiver's, a sequence number, and how many have been received.
 # The first three fields keep their places in every version, so that a mismatch can be named.
 HEADER = struct.Struct("<H8sBQQQQ")
 BEAT, PROBE, GAPS, CHUNK, LAST_CHUNK, MISMATCH, WHOLE, ABANDON, ACK = range(9)
 NUMBERED = (WHOLE, CHUNK, LAST_CHUNK, ABANDON)
 SMALL_BYTES = 32 << 10
-MAX_FRAME = LARGEST_CHUNK + HEADER.size
+MAX_FRAME = QUICK_CHUNK + HEADER.size
 MAX_AHEAD = 256  # frames held ahead of a gap
 MAX_CHUNKS = 1 << 16  # to a message
 HELLO_EVERY = 0.5
@@ -50,6 +49,7 @@ class End(NamedTuple):
     epochs: Iterator[int]
     awareness: Awareness
     versions: tuple[int, ...] = SPOKEN
+    phase: float = 0.0  # of its beats, as a share of their period
 
 
 def is_hello(frame: Body) -> bool:
@@ -71,8 +71,8 @@ class Link:
 
     def reset(self, now: float) -> None:
         self.version = self._end.versions[-1]  # the peer may have been upgraded
-        self.up, self.heard_at = False, now
-        self.epoch, self._theirs = next(self._end.epochs), 0
+        self.up, self.up_at, self.heard_at = False, math.inf, now
+        self.epoch, self.their_epoch = next(self._end.epochs), 0
         self.heartbeats, self.window = Heartbeats(), Window()
         self._beat_at, self._probe_at = now, math.inf
 
@@ -99,6 +99,10 @@ class Link:
     def silent(self, now: float) -> bool:
         return now >= self._give_up_at
 
+    def is_outdated(self, frame: Body) -> bool:
+        """Whether the frame has an earlier epoch than the other end of this link."""
+        return self.up and len(frame) >= HEADER.size and HEADER.unpack_from(frame)[3] < self.their_epoch
+
     def pause(self, now: float, seconds: float = HELLO_EVERY) -> None:
         """Wait before the next hello."""
         self._beat_at = now + seconds
@@ -112,7 +116,8 @@ class Link:
 
     def beat(self, now: float) -> None:
         every = self.timeout / BEATS_PER_TIMEOUT
-        on_grid = (now // every + 1) * every + 1e-6  # so that an idle agent wakes once for all its links
+        # An agent wakes once for all its links. Each has its own phase, or on one machine all beats would queue.
+        on_grid = now + every - (now - self._end.phase * every) % every + 1e-6
         if not self.up:
             self._beat_at = now + HELLO_EVERY
         else:
@@ -120,7 +125,7 @@ class Link:
         self._frame(BEAT, self._sent, self.heartbeats.body(now, self._end.awareness.patience))
 
     def send(self, message: bytes, now: float, topic: Hashable = None) -> None:
-        if len(message) <= SMALL_BYTES and topic not in self._backlog:
+        if len(message) <= SMALL_BYTES and topic not in self._backlog.topics:
             self._send_numbered(WHOLE, message, now)
         else:
             self._backlog.add(message, topic)
@@ -138,8 +143,8 @@ class Link:
         version, tag, kind, source, target, number, acknowledged = HEADER.unpack_from(frame)
         if (version != self.version or tag != self._tag or kind == MISMATCH) and not self._agree(version, tag, kind):
             return []
-        if self.up and source != self._theirs:
-            if source < self._theirs:
+        if self.up and source != self.their_epoch:
+            if source < self.their_epoch:
                 return []
             self.reset(now)
             self.pause(now)
@@ -153,11 +158,15 @@ class Link:
 
         self.heard_at = now
         if not self.up:
-            self.up, self._theirs, self.mismatch = True, source, ""
+            self.up, self.up_at, self.their_epoch, self.mismatch = True, now, source, ""
             self.beat(now)
         if kind == ACK:
             self.window.hear(frame[HEADER.size :], self.heartbeats.round_trip)
-        self._take_acknowledgement(acknowledged, now)
+        if self._unacknowledged:
+            self._take_acknowledgement(acknowledged, now)
+        if kind == WHOLE and number == self._received and not self._early:
+            self._received += 1
+            return [bytes(frame[HEADER.size :])]
         if kind in NUMBERED:
             return self._take(kind, number, memoryview(frame)[HEADER.size :], now)
         if kind == PROBE:
@@ -186,14 +195,16 @@ class Link:
         return False
 
     def _fill_window(self, now: float) -> None:
-        while self._backlog and self.window.is_open:
-            chunk, is_last = self._backlog.next_chunk(self.window.chunk_bytes)
-            self.window.under_way += len(chunk)
+        while self._backlog.topics and self.window.is_open:
+            chunk, is_last = self._backlog.next_chunk(self.window.chunk_bytes(self.version >= PROTOCOL_VERSION))
+            self.window.sent(len(chunk), now)
             self._send_numbered(LAST_CHUNK if is_last else CHUNK, chunk, now)
 
     def _send_numbered(self, kind: int, body: Body, now: float) -> None:
         self._unacknowledged.append((kind, body))
-        self._frame(kind, self._sent, body)
+        self._emit(
+            HEADER.pack(self.version, self._tag, kind, self.epoch, self.their_epoch, self._sent, self._received) + body
+        )
         self._sent += 1
         self._probe_at = min(self._probe_at, now + self._probe_after)
 
@@ -204,9 +215,9 @@ class Link:
         for _ in range(newly):
             kind, body = self._unacknowledged.popleft()
             if kind in (CHUNK, LAST_CHUNK):
-                self.window.under_way -= len(body)
+                self.window.acknowledged(len(body), now)
         self._probe_at = now + self._probe_after if self._unacknowledged else math.inf
-        if self._backlog:
+        if self._backlog.topics:
             self._fill_window(now)
 
     def _report_gaps(self, sent: int) -> None:
@@ -222,9 +233,6 @@ class Link:
                 self._frame(kind, number, body)
 
     def _take(self, kind: int, number: int, body: Body, now: float) -> list[bytes]:
-        if kind == WHOLE and number == self._received and not self._early:
-            self._received += 1
-            return [bytes(body)]
         if self._received <= number < self._received + MAX_AHEAD:
             self._early[number] = kind, body
 
@@ -249,5 +257,5 @@ class Link:
         return messages
 
     def _frame(self, kind: int, number: int, body: Body = b"") -> None:
-        header = HEADER.pack(self.version, self._tag, kind, self.epoch, self._theirs, number, self._received)
+        header = HEADER.pack(self.version, self._tag, kind, self.epoch, self.their_epoch, number, self._received)
         self._emit(header + body)

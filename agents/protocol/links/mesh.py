@@ -11,8 +11,10 @@ from collections.abc import Callable, Hashable
 from functools import partial
 
 from peerfuse.agents.config.roster import Peer, Roster
-from peerfuse.agents.protocol.link import HELLO_EVERY, Body, End, Link, is_hello
-from peerfuse.agents.protocol.messages import News, encode
+from peerfuse.agents.protocol.codec import encode
+from peerfuse.agents.protocol.links.link import HELLO_EVERY, Body, End, Link, is_hello
+from peerfuse.agents.protocol.links.twins import STANDING_BY, Twins
+from peerfuse.agents.protocol.messages import Message, News
 from peerfuse.topology.delays import to_tell
 from peerfuse.topology.membership import About, Membership, Record
 
@@ -40,6 +42,7 @@ class Mesh:
         self.stamp = draws.getrandbits(63)
         self.view = Membership(Record(name, next(end.epochs), self.stamp, (), {}, {}, about))
         self.links: dict[str, Link] = {}
+        self.twins = Twins()
         self.broken: list[tuple[str, str]] = []  # links lost since the caller last emptied this, and why
         self.version = 0  # rises with every change of the view
         self.members, self.changed_at = {name}, now
@@ -70,13 +73,21 @@ class Mesh:
         if link and link.up:
             link.send(message, now, topic)
 
+    def tell(self, peer: str, message: Message, now: float, topic: Hashable = None) -> int:
+        """In the version that the peer speaks. Returns the bytes."""
+        link = self.links.get(peer)
+        if link is None or not link.up:
+            return 0
+        link.send(data := encode(message, link.version), now, topic)
+        return len(data)
+
     def discard(self, topic: Hashable, now: float) -> None:
         for link in self.links.values():
             link.discard(topic, now)
 
     def receive(self, peer: str, frame: Body, now: float) -> list[bytes]:
         if peer not in self.links:
-            if not is_hello(frame) or peer not in self.roster.allowed[self.name]:
+            if not is_hello(frame) or peer not in self.roster.allowed[self.name] or self.twins.stands_by(now):
                 return []
             self._open(peer, now).pause(now)
         link = self.links[peer]
@@ -93,6 +104,14 @@ class Mesh:
             self._refused.add(peer)
             self._lost(peer, link.mismatch, False, now)
         return messages
+
+    def look_for_a_twin(self, peer: str, frame: Body, now: float) -> bytes | None:
+        """For a frame that brought no message. Returns a notice, if it came from the earlier of two processes."""
+        if (link := self.links.get(peer)) is None:
+            return None
+        if self.twins.is_notice(link, frame, now):
+            self.closed(peer, STANDING_BY, now)
+        return self.twins.notice_for(peer, link, frame, now)
 
     def closed(self, peer: str, cause: str, now: float) -> None:
         if link := self.links.get(peer):
@@ -164,7 +183,7 @@ class Mesh:
         self._announce(now)
         self._repair_at = min(self._repair_at, now + REPAIR_EVERY)
         for peer in self.links:
-            self.send(peer, encode(News([], wants_all=True)), now)
+            self.tell(peer, News([], wants_all=True), now)
 
     def _give_up(self, peer: str, link: Link, now: float) -> None:
         was_up = link.up
@@ -227,8 +246,7 @@ class Mesh:
     def _delays(self) -> dict[str, float]:
         told, delays = self.view.own.delays, {}
         for peer, link in self.links.items():
-            measured = link.up and link.heartbeats.is_measured
-            if measured and (delay := to_tell(link.heartbeats.round_trip, told.get(peer, 0.0))):
+            if link.up and (delay := to_tell(link.heartbeats.samples, told.get(peer, 0.0), len(self.roster.agents))):
                 delays[peer] = delay
         return delays
 
@@ -241,8 +259,8 @@ class Mesh:
         records = self.view.records
         for peer in self.links:
             names = records if peer in self._newcomers else [name for name, by in self._news.items() if by != peer]
-            if names and self.is_up(peer):
-                self.send(peer, encode(News([records[name] for name in names])), now)
+            if names:
+                self.tell(peer, News([records[name] for name in names]), now)
         self._news, self._newcomers, self._gossip_at = {}, set(), math.inf
         self.refresh(now)
 
@@ -254,6 +272,8 @@ class Mesh:
             self._probe(missing, 1 if len(missing) < len(members) else 2, now)
 
     def _probe(self, names: set[str], count: int, now: float) -> None:
+        if self.twins.stands_by(now):
+            return
         allowed, can_dial = self.roster.allowed[self.name], self.roster.can_dial
         choices = sorted(name for name in names if name in allowed and name not in self.links and can_dial(name))
         for peer in self._draws.sample(choices, min(count, len(choices))):

@@ -3,23 +3,23 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 from peerfuse.agents.config.keys import key_bytes
 from peerfuse.agents.config.roster import Roster
-from peerfuse.agents.protocol.asker_links import NO_ASKER
-from peerfuse.agents.protocol.grants import UNLISTED, Grants
-from peerfuse.agents.protocol.inspection import INSPECT, Inspector
+from peerfuse.agents.protocol.links.asker_links import NO_ASKER
 from peerfuse.agents.protocol.messages import AttemptId, Problem, Start
-from peerfuse.agents.protocol.plan import Plan
+from peerfuse.agents.protocol.node.grants import UNLISTED, Grants
+from peerfuse.agents.protocol.node.inspection import INSPECT, Inspector
+from peerfuse.agents.protocol.node.plan import Plan
 from peerfuse.errors import InputError
 from peerfuse.experts.site import LoadedSite
-from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.jobs import find_job
-from peerfuse.fusion.runtime.job import Part
+from peerfuse.fusion.runtime.facts import Facts
+from peerfuse.fusion.runtime.job import Job, Part
 from peerfuse.fusion.runtime.masks import Masker, pair_secret
 from peerfuse.fusion.runtime.packing import pack, unpack
 from peerfuse.fusion.runtime.seat import Meeting
-from peerfuse.fusion.survey.survey import SURVEY
+from peerfuse.fusion.survey.job import SURVEY
 
 
 @lru_cache(maxsize=4)
@@ -46,10 +46,10 @@ class Admission:
         self._secret_key, self._secrets = secret_key, {}
 
     def objection(self, start: Start, plan: Plan, stamp: int) -> Problem | None:
-        if stranger := self._stranger_in(plan):
-            return Problem("stranger", f"site {self.name} doesn't list its key", {stranger: ""})
         if plan.members[self.name].stamp != stamp:
             return Problem("retry", f"site {self.name} has restarted or reloaded since the attempt was planned")
+        if stranger := self._stranger_in(plan):
+            return Problem("stranger", f"site {self.name} doesn't list the key of {stranger}", {stranger: ""})
         if not start.ask.masked:
             if self.roster.masked and start.ask.kind != INSPECT.name:
                 why = f"site {self.name} has masked = true, but the swarm file of {start.opener} doesn't"
@@ -64,16 +64,22 @@ class Admission:
         self._latest[start.opener] = start.attempt
         return None
 
-    def take_part(self, start: Start, plan: Plan, site: LoadedSite, now: float) -> tuple[Part, float]:
+    def take_part(
+        self, start: Start, job: Job[Any, Any], plan: Plan, site: LoadedSite, now: float
+    ) -> tuple[Part, float]:
         """Also returns when the model may first be asked."""
         ask, key, grants = start.ask, start.asker, self._grants
-        job = self._inspector.job(site, key, now) if ask.kind == INSPECT.name else find_job(ask.kind)
-        if job is None:
-            raise InputError(f"site {self.name} doesn't know that kind of job; upgrade it")
-        meeting = Meeting(plan.tree.members, start.opener, start.quorum, ask.masked)
-        masker = self._masker(start, plan) if ask.masked else None
+        if job is INSPECT:
+            job = self._inspector.job(site, key, now)
+        elif start.with_old and not job.mixes:
+            raise InputError(f"agent {start.opener} runs an older peerfuse, and must upgrade for this job")
+        members = plan.tree.members
+        if start.relays:
+            members = tuple(name for name in members if name not in start.relays)
+        meeting = Meeting(members, start.opener, start.quorum, ask.masked, start.with_old)
+        masker = self._masker(start, plan, members) if ask.masked else None
         granted = grants.site_for(key, site)
-        part = job.take_part(granted, meeting, read_facts(start.facts), ask.options, masker)
+        part = job.take_part(granted, meeting, read_facts(start.facts), ask.options, masker, ask.target)
 
         seat = part.seat
         if not grants.lists(key) or (key == NO_ASKER and job is not SURVEY):
@@ -83,8 +89,13 @@ class Admission:
             seat.refusal = f"it doesn't allow {job.permission} for this asker"
         elif granted.rows_per_minute and job.permission and not seat.refusal:
             longest_wait = 0 if ask.small else min(ask.seconds / 2, ask.within or math.inf)
-            wait = grants.make_room(key, site, len(part.rows or ()), longest_wait, now)
+            rows = part.rows
+            is_free = rows is None or (ask.small and not part.is_shared and grants.shared_rows.claim(key, rows))
+            wait = grants.make_room(key, site, 0 if is_free else len(rows or ()), longest_wait, now)
+            seat.make_room = lambda rows: grants.make_room(key, site, rows, 0, now)
             if not isinstance(wait, str):
+                if rows and ask.small and part.is_shared:
+                    grants.shared_rows.note(key, rows)
                 return part, now + wait
             seat.withdraw(wait)
         return part, now
@@ -98,10 +109,10 @@ class Admission:
         self._checked = plan, self.roster
         return None
 
-    def _masker(self, start: Start, plan: Plan) -> Masker:
-        keys = {name: member.key for name, member in plan.members.items() if name != self.name}
+    def _masker(self, start: Start, plan: Plan, members: tuple[str, ...]) -> Masker:
+        keys = {name: plan.members[name].key for name in members if name != self.name}
         for key in keys.values():
             if key not in self._secrets:
                 self._secrets[key] = pair_secret(key_bytes(self._secret_key), key_bytes(key))
         secrets = {name: self._secrets[key] for name, key in keys.items()}
-        return Masker(self.name, secrets, pack([start.attempt, start.plan]))
+        return Masker(self.name, secrets, pack([start.attempt, start.plan, *start.relays]))

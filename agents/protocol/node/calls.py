@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from peerfuse.agents.protocol.effects import Call, Outbox, Returned
 from peerfuse.agents.protocol.messages import AttemptId
-from peerfuse.experts.vote import LATE, OVERRAN, STILL_BUSY, TIMED_OUT, ModelFailure
+from peerfuse.experts.vote import LATE, OVERRAN, STILL_BUSY, Late, ModelFailure, TimedOut
 from peerfuse.fusion.runtime.steps import Compute, Query
 
 OVERRUNS_WAITED_OUT = 2  # time-outs more. A bulk job waits so long for a model that one of its batches overloaded
@@ -18,7 +18,7 @@ QUICK_SECONDS = 0.01
 
 def fit_for_a_log(failure: ModelFailure) -> str:
     """A model's own message may quote a cell."""
-    if str(failure).startswith(TIMED_OUT):
+    if isinstance(failure, TimedOut):
         return str(failure)
     cause = f" with {type(failure.__context__).__name__}" if failure.__context__ else ""
     return f"the model failed{cause}; its asker is told why"
@@ -71,12 +71,16 @@ class Calls:
         self._computing: set[int] = set()
         self._to_compute: list[_Order] = []
 
-    def submit(self, attempt: AttemptId, step: Query | Compute, booking: Booking) -> None:
-        order = _Order(attempt, step.call, booking)
+    def submit(self, attempt: AttemptId, step: Query | Compute, booking: Booking, now: float, timeout: float) -> None:
+        order, line = _Order(attempt, step.call, booking), self._lines.get(booking.model)
         if isinstance(step, Compute):
             self._to_compute.append(order)
-        elif booking.model in self._lines:
-            self._lines[booking.model].waiting.append(order)
+        elif line and line.running is None and not line.waiting and booking.not_before <= now < booking.vote_by:
+            self._begin(line, order, now)
+            self.due = min(self.due, now + timeout, booking.vote_by)
+            return
+        elif line:
+            line.waiting.append(order)
         else:
             self._lines = {model: line for model, line in self._lines.items() if line.running or line.waiting}
             self._lines[booking.model] = _Line([order])
@@ -84,12 +88,16 @@ class Calls:
 
     def returned(self, call: Returned, now: float) -> CallEnd | None:
         """None if no attempt waits for it any longer."""
-        self.due, seconds = -math.inf, 0.0
+        seconds = 0.0
         self._computing.discard(call.ticket)
+        if self._to_compute:
+            self.due = -math.inf
         for line in self._lines.values():
+            if line.waiting:
+                self.due = -math.inf
             if line.running == call.ticket:
                 seconds = now - line.began
-                line.running, line.was_quick = None, seconds < QUICK_SECONDS
+                line.running, line.was_quick = None, call.seconds < QUICK_SECONDS
         order = self._owners.pop(call.ticket, None)
         return order and CallEnd(order.attempt, call.value, call.error, seconds)
 
@@ -122,20 +130,23 @@ class Calls:
         for order in sorted(orders, key=lambda order: not order.booking.small):
             booking = order.booking
             if line.running is None and booking.not_before <= now < booking.vote_by:
-                quick = line.was_quick and booking.vote_by == math.inf  # a vote that is late must not hold the loop
-                line.running, line.began = self._hand_off(order, quick), now
+                self._begin(line, order, now)
                 continue
 
             give_up_at = math.inf if line.running is None else self._give_up_at(line, booking, timeout)
             if now >= booking.vote_by:
-                failed.append(CallEnd(order.attempt, None, ModelFailure(LATE)))
+                failed.append(CallEnd(order.attempt, None, Late(LATE)))
             elif now >= give_up_at:
-                failed.append(CallEnd(order.attempt, None, ModelFailure(STILL_BUSY)))
+                failed.append(CallEnd(order.attempt, None, TimedOut(STILL_BUSY)))
             else:
                 line.waiting.append(order)
                 its_turn_at = booking.not_before if booking.not_before > now else math.inf
                 self.due = min(self.due, booking.vote_by, give_up_at, its_turn_at)
         return failed
+
+    def _begin(self, line: _Line, order: _Order, now: float) -> None:
+        quick = line.was_quick and order.booking.vote_by == math.inf  # a vote that is late must not hold the loop
+        line.running, line.began = self._hand_off(order, quick), now
 
     def _give_up_at(self, line: _Line, booking: Booking, timeout: float) -> float:
         """A thread can't be stopped, and a second call into the same model may not be safe."""
@@ -153,8 +164,8 @@ class Calls:
             return []
         del self._owners[line.running]
         if now < overrun_at:
-            return [CallEnd(attempt, None, ModelFailure(LATE))]
-        return [CallEnd(attempt, None, ModelFailure(f"{OVERRAN} ({timeout:g} s)"), math.inf)]
+            return [CallEnd(attempt, None, Late(LATE))]
+        return [CallEnd(attempt, None, TimedOut(f"{OVERRAN} ({timeout:g} s)"), math.inf)]
 
     def _hand_off(self, order: _Order, quick: bool) -> int:
         ticket = 1 + next(self._tickets)

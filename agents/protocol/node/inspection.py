@@ -5,21 +5,22 @@ no survey and no masks, and so works where those are what is wrong.
 """
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
-from typing import NoReturn
+from typing import Annotated, NamedTuple, NoReturn
 
-from peerfuse._types import Frozen
-from peerfuse.agents.config.summary import Summary, differences, summarise
-from peerfuse.agents.protocol.grants import UNLISTED, Grants
-from peerfuse.agents.protocol.mesh import Mesh
+from peerfuse._types import ADDED, Frozen
+from peerfuse.agents.config.differences import Summary, differences, summarise
+from peerfuse.agents.protocol.links.mesh import Mesh
+from peerfuse.agents.protocol.node.grants import UNLISTED, Grants
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.permissions import PRIVATE
 from peerfuse.experts.site import LoadedSite
-from peerfuse.experts.vote import LATE
-from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.private.ledger import Left, budget_left
+from peerfuse.experts.vote import Late
+from peerfuse.fusion.budget.ledger import Left, budget_left
+from peerfuse.fusion.runtime.facts import Facts
 from peerfuse.fusion.runtime.job import EITHER_WAY, Job
 from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.steps import Method, gather, query
@@ -33,6 +34,13 @@ class InspectOptions(Frozen):
     swarm_file: Summary | None = None  # the asker's, to compare with
 
 
+class Troubles(NamedTuple):
+    """What only the agent's process knows."""
+
+    reload_failed: bool = False
+    relays_lost: Mapping[str, str] = {}  # and why
+
+
 class SiteStatus(Frozen):
     version: str | None = None
     fingerprint: str | None = None
@@ -41,6 +49,11 @@ class SiteStatus(Frozen):
     differs: tuple[str, ...] = ()
     round_trips: dict[str, float] = {}  # noqa: RUF012  (pydantic copies it)
     privacy_left: Left | None = None
+    model_version: Annotated[str | None, ADDED] = None
+    data_fingerprint: Annotated[str | None, ADDED] = None
+    reload_failed: Annotated[bool, ADDED] = False  # why is only in its log, since that may quote its files
+    relays_lost: Annotated[dict[str, str], ADDED] = {}  # noqa: RUF012
+    twins: Annotated[tuple[str, ...], ADDED] = ()  # its neighbours that two processes run as
 
 
 class Inspection(Frozen):
@@ -51,12 +64,23 @@ def _unbound(*_: object) -> NoReturn:
     raise TypeError("only an agent can run an inspection")
 
 
-INSPECT = Job("inspect", InspectOptions, Inspection, None, EITHER_WAY, _unbound, needs_quorum=False)
+INSPECT = Job(
+    "inspect",
+    InspectOptions,
+    Inspection,
+    None,
+    EITHER_WAY,
+    _unbound,
+    needs_quorum=False,
+    needs_survey=False,
+    mixes=True,
+)
 
 
 class Inspector:
-    def __init__(self, mesh: Mesh, grants: Grants) -> None:
+    def __init__(self, mesh: Mesh, grants: Grants, troubles: Callable[[], Troubles]) -> None:
         self._mesh, self._grants = mesh, grants
+        self._troubles = troubles
         self._try_at = -math.inf
 
     def doubt_the_model(self) -> None:
@@ -69,17 +93,22 @@ class Inspector:
         self, site: LoadedSite, key: str, now: float, me: Seat, _: Facts, options: InspectOptions
     ) -> Method[Inspection]:
         own = SiteStatus(no_vote=UNLISTED)
-        if self._grants.lists(key):
+        if self._grants.lists(key) or key in self._mesh.roster.agent_by_key:
             declines = self._declines(site, key)
-            links = self._mesh.links.items()
+            links, troubles = self._mesh.links.items(), self._troubles()
             own = SiteStatus(
                 version=VERSION,
                 fingerprint=site.fingerprint if site.allow - {PRIVATE} else None,  # it depends on the site's rows
                 offers_votes=declines is None,
                 no_vote=declines or (yield from self._trial(site, now)),
                 differs=differences(summarise(self._mesh.roster), options.swarm_file) if options.swarm_file else (),
+                model_version=site.model_version,
+                data_fingerprint=site.data_fingerprint if site.allow - {PRIVATE} else None,
+                reload_failed=troubles.reload_failed,
+                relays_lost=dict(troubles.relays_lost),
+                twins=self._mesh.twins.of_peers(now),
                 round_trips={peer: link.heartbeats.round_trip for peer, link in links if link.up},
-                privacy_left=budget_left(site),
+                privacy_left=budget_left(self._grants.site_for(key, site)),
             )
         return Inspection(sites=(yield from gather(SiteStatus, own)))
 
@@ -97,5 +126,5 @@ class Inspector:
         try:
             vote = yield from query(partial(expert.vote_as_read, expert.sample, search=False))
         except ModelFailure as failure:
-            return None if str(failure) == LATE else str(failure)
+            return None if isinstance(failure, Late) else str(failure)
         return None if vote.ok.any() else vote.why

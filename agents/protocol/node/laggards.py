@@ -8,9 +8,9 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from peerfuse.agents.protocol.attempt import Attempt
-from peerfuse.agents.protocol.link import Link
+from peerfuse.agents.protocol.links.link import Link
 from peerfuse.agents.protocol.messages import AttemptId
+from peerfuse.agents.protocol.node.quick import AnyAttempt
 
 HOP_SECONDS = 0.04  # besides the round trip
 
@@ -26,7 +26,7 @@ class Laggards:
         self.due = math.inf
         self._watched: list[Watched] = []
 
-    def watch(self, attempt: Attempt, parent: str | None, links: Mapping[str, Link]) -> None:
+    def watch(self, attempt: AnyAttempt, parent: str | None, links: Mapping[str, Link]) -> None:
         for name in attempt.neighbours:
             if name != parent:
                 hops = attempt.tree.depth_beyond(attempt.seat.name, name)
@@ -34,7 +34,7 @@ class Laggards:
                 self._watched.append(Watched(overdue_at, attempt.id, name))
                 self.due = min(self.due, overdue_at)
 
-    def overdue(self, attempts: Mapping[AttemptId, Attempt], now: float) -> list[Watched]:
+    def overdue(self, attempts: Mapping[AttemptId, AnyAttempt], now: float) -> list[Watched]:
         silent = [
             each
             for each in self._watched

@@ -1,32 +1,33 @@
 """The jobs that askers have brought to this agent: opening an attempt for each, until one succeeds.
 
-A small prediction starts at once if no other is under way. Those that come meanwhile wait for it, and then go
+A small job that can share starts at once if no other is under way. Those that come meanwhile wait for it, and then go
 together, in one attempt.
 """
 
 import itertools
 import logging
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from peerfuse.agents.protocol.asker_links import NO_ASKER, asker_peer, key_of, name_of
-from peerfuse.agents.protocol.attempt import Attempt
-from peerfuse.agents.protocol.grants import KEY_START
-from peerfuse.agents.protocol.inspection import INSPECT
-from peerfuse.agents.protocol.mesh import Mesh
-from peerfuse.agents.protocol.messages import Abort, Answer, Ask, AttemptId, Cost, Problem, Report, Start
-from peerfuse.agents.protocol.plan import Planned, Planner
-from peerfuse.agents.protocol.requests import Request, in_groups
-from peerfuse.experts.vote import LATE
-from peerfuse.fusion.jobs import find_job
-from peerfuse.fusion.predict import sharing
-from peerfuse.fusion.predict.options import Fusion
+from peerfuse.agents.protocol.links.asker_links import NO_ASKER, asker_peer, key_of, name_of
+from peerfuse.agents.protocol.links.mesh import Mesh
+from peerfuse.agents.protocol.messages import Abort, Answer, Ask, AttemptId, Cost, Problem, Repeat, Report, Start
+from peerfuse.agents.protocol.node.grants import KEY_START
+from peerfuse.agents.protocol.node.inspection import INSPECT
+from peerfuse.agents.protocol.node.plan import Planned, Planner
+from peerfuse.agents.protocol.node.prepared import Preparations
+from peerfuse.agents.protocol.node.quick import AnyAttempt
+from peerfuse.agents.protocol.node.requests import Request, in_groups
+from peerfuse.fusion.runtime.job import Job
 from peerfuse.fusion.runtime.packing import Parcel, open_parcel, pack, parcel
-from peerfuse.fusion.survey.survey import SURVEY, Survey, SurveyOptions
+from peerfuse.fusion.survey.job import SURVEY, Survey, SurveyOptions
+from peerfuse.fusion.survey.versions import pack_versions
 
 log = logging.getLogger("peerfuse")
 MAX_WAITING, MAX_WAITING_BYTES = 2048, 1 << 30
+MOST_SURVEYS = 32
 MAX_OPEN = 32  # attempts; bulk jobs may have half of them
 QUORUM_GRACE = 1.0  # how long after a change of members to wait for more, before giving up
 LONGEST_WAIT = 1.5  # for the members to settle, however much they churn
@@ -40,11 +41,20 @@ class Opened(NamedTuple):
     planned: Planned
     is_survey: bool  # which the requests need first
     shares: list[Request]  # whose rows went together, if several did; some may have been cancelled since
+    versions: bytes = b""  # as its survey found them
 
 
 class Surveyed(NamedTuple):
     outcome: Parcel
     facts: bytes
+    versions: bytes
+
+
+@lru_cache(maxsize=32)
+def _unlisted(ours: str, askers: str) -> Mapping[str, str]:
+    """The sites that an asker's swarm file lacks, each with that reason. One of the last release sends no list."""
+    names = set(ours.splitlines()) - set(askers.splitlines()) if askers else set()
+    return dict.fromkeys(sorted(names), "the asker's swarm file doesn't list it")
 
 
 class Opener:
@@ -52,7 +62,7 @@ class Opener:
         self,
         mesh: Mesh,
         answer: Callable[[Request, Answer], None],
-        start: Callable[[Start], None],
+        start: Callable[[Start, Repeat | None], None],
         drop: Callable[[AttemptId, str], None],
     ) -> None:
         self._mesh, self._answer, self._start, self._drop = mesh, answer, start, drop
@@ -62,24 +72,32 @@ class Opener:
         self._waiting_bytes = 0
         self._open: dict[AttemptId, Opened] = {}
         self._count = itertools.count(1)
-        self._surveys: dict[tuple[str, bool, str], Surveyed] = {}  # by lineup, whether masked, and audience
+        self._starts: dict[AttemptId, Start] = {}  # of those
+        self._preparations = Preparations(first_number=1 + mesh.stamp // 2)
+        self._surveys: dict[tuple[str, bool, bool, str], Surveyed] = {}  # by lineup, masks, `with_old` and audience
         self._surveyed_ahead = ""  # the last lineup that was
-        self._usual_reasons: set[tuple[str, str]] = set()  # for which sites had no vote, when last asked alone
+        self._usual: dict[str, Any] = {}  # by job: its `sharing.reasons`, when a request was last asked alone
 
-    def accept(self, asker: str, ask: Ask, now: float) -> None:
-        name = self._mesh.name
-        job = INSPECT if ask.kind == INSPECT.name else find_job(ask.kind)
-        masked = job is not INSPECT and (ask.masked or self._mesh.roster.masked)
-        ask = ask if masked == ask.masked else ask._replace(masked=masked)
-        request = Request(asker, ask, bool(job and job.needs_quorum), now, now, now)
-        if job is None:
-            problem = Problem("input", f"agent {name} doesn't know that kind of job; upgrade it")
-        elif len(self._waiting) >= MAX_WAITING or self._waiting_bytes >= MAX_WAITING_BYTES:
-            problem = Problem("busy", f"the queue of agent {name} is full")
-        else:
+    def accept(self, asker: str, ask: Ask, job: Job[Any, Any], now: float, is_old: bool = False) -> None:
+        if (job is not INSPECT and (ask.masked or self._mesh.roster.masked)) != ask.masked:
+            ask = ask._replace(masked=not ask.masked)
+        request = Request(asker, ask, job, is_old, now, now, now)
+        if not self._waiting and not self._open:
+            self.due = min(self.due, request.deadline)
+            self._try_to_open([request], now)
+        elif len(self._waiting) < MAX_WAITING and self._waiting_bytes < MAX_WAITING_BYTES:
             self._wait(request)
-            return
-        self._answer(request, Answer(ask.job, problem=problem))
+        else:
+            self._answer(
+                request, Answer(ask.job, problem=Problem("busy", f"the queue of agent {self._mesh.name} is full"))
+            )
+
+    def referral(self, ask: Ask) -> Answer:
+        """For a job whose feature this agent lacks. It names the others that lack it, which need not be asked."""
+        lacking = self.planner.lacking(ask.needs, self._mesh.members)
+        why = lacking.get(self._mesh.name, "it doesn't know that kind of job; upgrade it")
+        problem = Problem("elsewhere", f"no agent in reach can run this job; agent {self._mesh.name}: {why}")
+        return Answer(ask.job, problem=problem, in_reach=tuple(sorted(lacking)))
 
     def survey_ahead(self, now: float) -> None:
         """At the agent that askers try first, once all are present: a first answer then waits for no survey."""
@@ -89,7 +107,8 @@ class Opener:
         lineup_id = self.planner.plan(now).lineup_id
         if lineup_id != self._surveyed_ahead:
             self._surveyed_ahead = lineup_id
-            self.accept(NOBODY, Ask(0, SURVEY.name, parcel(SurveyOptions()), mesh.roster.deadline, small=True), now)
+            ask = Ask(0, SURVEY.name, parcel(SurveyOptions()), mesh.roster.deadline, small=True)
+            self.accept(NOBODY, ask, SURVEY, now)
 
     def cancel(self, asker: str, job: int | None = None) -> None:
         """One of the asker's jobs, or all of them."""
@@ -113,33 +132,39 @@ class Opener:
         for opened in self._open.values():
             self.due = min([self.due, *(request.deadline for request in opened.requests)])
 
-    def finished(self, attempt: Attempt) -> None:
+    def finished(self, attempt: AnyAttempt) -> None:
         assert attempt.outcome is not None
-        opened = self._open[attempt.id]
+        opened, start = self._open[attempt.id], attempt.start
+        if start.keep:
+            self._preparations.succeeded(start)
         if opened.is_survey:
-            lineup_id, facts = opened.planned.lineup_id, pack(open_parcel(attempt.outcome, Survey).facts)
-            self._surveys = {key: found for key, found in self._surveys.items() if key[0] == lineup_id}
-            self._surveys[lineup_id, attempt.seat.masked, attempt.start.asker] = Surveyed(attempt.outcome, facts)
+            survey = open_parcel(attempt.outcome, Survey)
+            surveyed = Surveyed(attempt.outcome, pack(survey.facts, start.with_old), pack_versions(survey.profiles))
+            self._surveys[opened.planned.lineup_id, start.ask.masked, start.with_old, start.asker] = surveyed
+            if len(self._surveys) > MOST_SURVEYS:
+                del self._surveys[next(iter(self._surveys))]
             for request in opened.requests:
                 self._wait(request)
         elif opened.shares:
-            self._reply_to_each(opened, open_parcel(attempt.outcome, Fusion), attempt.cost())
+            self._reply_to_each(opened, attempt.outcome, attempt.cost(), start)
         else:
             (request,) = opened.requests
-            if request.alone:
-                self._usual_reasons = sharing.reasons(open_parcel(attempt.outcome, Fusion))
-            self._reply(request, attempt.outcome, opened.planned, attempt.cost())
+            if request.alone and (sharing := request.job.sharing):
+                self._usual[request.ask.kind] = sharing.reasons(open_parcel(attempt.outcome, request.job.outcome))
+            self._reply(request, attempt.outcome, opened, attempt.cost(), attempt.id)
         self._close(attempt.id)
 
     def aborted(self, abort: Abort, now: float) -> None:
+        if start := self._starts.get(abort.attempt):
+            self._preparations.forget(start)
         opened, problem = self._close(abort.attempt), abort.problem
         if opened is None:
             return
         if problem.kind == "late":
-            self._go_on_without(problem, opened.requests, now)
+            self._go_on_without(problem, opened, now)
             return
         if problem.kind == "stranger":
-            self.planner.heed(abort)
+            self.planner.heed(abort, opened.planned.plan)
         if problem.kind in ("retry", "stranger"):
             log.info("attempt dropped because %s", problem.message)
             for request in opened.requests:
@@ -150,23 +175,24 @@ class Opener:
                 self._wait(request)
             return
 
-        # One job's rows may have been the cause. A job under `within` has no time to find out.
+        # One job's rows may have been the cause. A job under `within` may have no time left to find out.
         for request in opened.requests:
-            if opened.shares and not (request.ask.within and problem.kind == "quorum"):
+            if opened.shares and not (request.is_late(now) and problem.kind == "quorum"):
                 self._ask_alone(request)
             else:
                 self._refuse(request, problem._replace(names={**opened.planned.missing, **problem.names}))
 
-    def _go_on_without(self, late: Problem, requests: list[Request], now: float) -> None:
+    def _go_on_without(self, late: Problem, opened: Opened, now: float) -> None:
         self.planner.note_laggards(late.names, now)
-        rest, quorum = self.planner.without_laggards(now), self._mesh.roster.quorum
-        for request in requests:
+        rest = self.planner.without_laggards(opened.planned, opened.requests[0].ask.needs, now)
+        quorum = self._mesh.roster.quorum
+        for request in opened.requests:
             request.dropped += 1
             request.setback = late.message
-            if len(rest.plan.members) >= quorum:
+            if rest.seats >= quorum:
                 self._wait(request)
             else:
-                message = f"{len(rest.plan.members)} of the {quorum} sites needed answered in time"
+                message = f"{rest.seats} of the {quorum} sites needed answered in time"
                 self._refuse(request, Problem("quorum", message, rest.missing))
 
     def _turn_at(self, request: Request, busy: bool) -> float:
@@ -178,13 +204,17 @@ class Opener:
     def _try_to_open(self, group: list[Request], now: float) -> None:
         """An attempt at their job, or at a survey if these members have had none. Or they wait, or are answered."""
         mesh, first = self._mesh, group[0]
-        planned = self.planner.plan(now)
-        members = len(planned.plan.members)
-        quorum = mesh.roster.quorum if first.needs_quorum else 1
+        if first.ask.needs and self._refer(group):  # it may have reloaded while they waited
+            return
+        strangers = _unlisted(mesh.roster.site_names, first.ask.sites) if first.job is not INSPECT else {}
+        if strangers and first.ask.masked and self._refuse_to_leave_out(group, strangers):
+            return
+        planned = self.planner.plan(now, first.ask.needs, strangers)
+        members, quorum = planned.seats, mesh.roster.quorum if first.job.needs_quorum else 1
         # A survey tells of the sites, so an asker that some site grants less, or doesn't list, gets one of its own.
         key = key_of(first.asker)
         audience = NO_ASKER if key[:KEY_START] in planned.askers else key
-        surveyed = self._surveys.get((planned.lineup_id, first.ask.masked, audience))
+        surveyed = self._surveys.get((planned.lineup_id, first.ask.masked, planned.with_old or first.is_old, audience))
 
         if planned.missing and now < (settled_at := self._settled_at(first, members < quorum)):
             for request in group:
@@ -194,24 +224,44 @@ class Opener:
             message = f"{members} of the {quorum} sites needed can be reached from {mesh.name}"
             for request in group:
                 self._refuse(request, Problem("quorum", message, planned.missing))
-        elif surveyed and first.ask.kind == SURVEY.name:
-            self._reply(first, surveyed.outcome, planned, Cost())
-        elif first.ask.kind == INSPECT.name and len(self._open) < MAX_OPEN:
+        elif surveyed and first.job is SURVEY:
+            self._reply(first, surveyed.outcome, Opened(group, planned, True, []), Cost(), None)
+        elif not first.job.needs_survey and len(self._open) < MAX_OPEN:
             self._begin(Opened(group, planned, False, []), first.ask, key, quorum, b"", now)
         elif not self._has_room(first, planned, needs_survey=not surveyed):
             for request in group:
                 self._wait(request, math.inf)
         elif surveyed:
-            self._open_job(group, planned, quorum, surveyed.facts, now)
+            self._open_job(group, planned, quorum, surveyed, now)
         else:
-            options = parcel(SurveyOptions(classes=mesh.roster.classes, target_range=mesh.roster.target_range))
+            roster = mesh.roster
+            options = parcel(
+                SurveyOptions(classes=roster.classes, target_range=roster.target_range, targets=roster.targets)
+            )
             ask = Ask(0, SURVEY.name, options, first.ask.seconds, masked=first.ask.masked, small=True)
             self._begin(Opened(group, planned, True, []), ask, audience, quorum, b"", now)
+
+    def _refuse_to_leave_out(self, group: list[Request], strangers: Mapping[str, str]) -> bool:
+        """Under masks an asker can't pick among the sites: answers with and without one would show its terms."""
+        present = ", ".join(name for name in strangers if name in self._mesh.members)
+        for request in group if present else ():
+            why = f"your swarm file doesn't list {present}, and under masks no site can be left out; update it"
+            self._refuse(request, Problem("input", why))
+        return bool(present)
+
+    def _refer(self, group: list[Request]) -> bool:
+        """Whether this agent lacks their feature. If so, they are sent on to one that has it."""
+        mesh, needs = self._mesh, group[0].ask.needs
+        if not self.planner.lacking(needs, [mesh.name]):
+            return False
+        for request in group:
+            self._answer(request, self.referral(request.ask))
+        return True
 
     def _settled_at(self, request: Request, short: bool) -> float:
         """Someone who was only cut off may be a moment from being back."""
         mesh = self._mesh
-        grace = QUORUM_GRACE if short or not request.needs_quorum else 0.15 + 5 * mesh.gossip_delay
+        grace = QUORUM_GRACE if short or not request.job.needs_quorum else 0.15 + 5 * mesh.gossip_delay
         return min(mesh.changed_at + grace, request.waiting_since + LONGEST_WAIT)
 
     def _has_room(self, request: Request, planned: Planned, needs_survey: bool) -> bool:
@@ -223,9 +273,9 @@ class Opener:
                 return False
         return len(self._open) < (MAX_OPEN if request.ask.small else MAX_OPEN // 2)
 
-    def _open_job(self, group: list[Request], planned: Planned, quorum: int, facts: bytes, now: float) -> None:
+    def _open_job(self, group: list[Request], planned: Planned, quorum: int, surveyed: Surveyed, now: float) -> None:
         ask, shares = group[0].ask, []
-        if len(group) > 1:
+        if len(group) > 1 and (sharing := group[0].job.sharing):
             try:
                 ask, shares = ask._replace(options=parcel(sharing.join([own.options for own in group]))), list(group)
             except Exception:  # some rows are not what they claim to be
@@ -233,29 +283,36 @@ class Opener:
                     self._ask_alone(request)
                 return
         if ask.within:
-            prompt = self.planner.without_laggards(now)
-            planned = prompt if len(prompt.plan.members) >= quorum else planned
+            prompt = self.planner.without_laggards(planned, ask.needs, now)
+            planned = prompt if prompt.seats >= quorum else planned
             spent = 0 if group[0].dropped else now - min(request.arrived for request in group)
             spent += planned.reach.get(self._mesh.name, 0)
             ask = ask._replace(within=max(ask.within - spent, ask.within / 2))
-        self._begin(Opened(group, planned, False, shares), ask, key_of(group[0].asker), quorum, facts, now)
+        opened = Opened(group, planned, False, shares, surveyed.versions)
+        self._begin(opened, ask, key_of(group[0].asker), quorum, surveyed.facts, now)
 
     def _begin(self, opened: Opened, ask: Ask, asker_key: str, quorum: int, facts: bytes, now: float) -> None:
         attempt = self._mesh.name, self._mesh.view.own.version, next(self._count)
-        self._open[attempt] = opened
-        ask = ask._replace(seconds=max(request.deadline for request in opened.requests) - now)
-        self._start(Start(attempt, opened.planned.packed, facts, asker_key, quorum, ask))
+        ask = ask._replace(seconds=max([request.deadline for request in opened.requests]) - now, sites="")
+        planned, repeat = opened.planned, None
+        with_old = planned.with_old or opened.requests[0].is_old
+        start = Start(attempt, planned.packed, facts, asker_key, quorum, ask, with_old, planned.relays)
+        if not with_old:
+            start, repeat = self._preparations.shortest(start)
+        self._open[attempt], self._starts[attempt] = opened, start
+        self._start(start, repeat)
 
-    def _reply_to_each(self, opened: Opened, fusion: Fusion, cost: Cost) -> None:
-        usual = self._usual_reasons | {(name, LATE) for name in fusion.abstentions}
-        sizes = [len(request.options.rows) for request in opened.shares]
-        for request, rows, part in zip(opened.shares, sizes, sharing.divide(fusion, sizes, usual), strict=True):
+    def _reply_to_each(self, opened: Opened, outcome: Parcel, cost: Cost, start: Start) -> None:
+        job, sizes = opened.shares[0].job, [len(request.options.rows) for request in opened.shares]
+        assert job.sharing is not None
+        parts = job.sharing.divide(open_parcel(outcome, job.outcome), sizes, self._usual.get(job.name, ()))
+        for request, rows, part in zip(opened.shares, sizes, parts, strict=True):
             if request not in opened.requests:
                 continue
             if part is None:
                 self._ask_alone(request)
             else:
-                self._reply(request, parcel(part), opened.planned, cost.share(rows / len(fusion.voters)))
+                self._reply(request, parcel(part, start.with_old), opened, cost.share(rows / sum(sizes)), start.attempt)
 
     def _wait(self, request: Request, look_at: float = -math.inf) -> None:
         self._waiting.append(request)
@@ -282,11 +339,23 @@ class Opener:
     def _close(self, attempt: AttemptId) -> Opened | None:
         if self._waiting:
             self.due = -math.inf
+        self._starts.pop(attempt, None)
         return self._open.pop(attempt, None)
 
-    def _reply(self, request: Request, outcome: Parcel, planned: Planned, cost: Cost) -> None:
+    def _reply(self, request: Request, outcome: Parcel, opened: Opened, cost: Cost, attempt: AttemptId | None) -> None:
+        planned = opened.planned
         tree = planned.plan.tree
-        report = Report(tree.root, tree.edges, planned.missing, planned.lineup_id, planned.reach, request.dropped, cost)
+        report = Report(
+            tree.root,
+            tree.edges,
+            planned.missing,
+            planned.lineup_id,
+            planned.reach,
+            request.dropped,
+            cost,
+            attempt,
+            opened.versions,
+        )
         self._answer(request, Answer(request.ask.job, outcome, report))
 
     def _refuse(self, request: Request, problem: Problem) -> None:

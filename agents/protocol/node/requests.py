@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-from peerfuse.agents.protocol.asker_links import key_of
+from peerfuse.agents.protocol.links.asker_links import key_of
 from peerfuse.agents.protocol.messages import Ask
-from peerfuse.fusion.predict.options import PredictOptions
-from peerfuse.fusion.predict.predict import PREDICT
-from peerfuse.fusion.predict.sharing import sharing_key
+from peerfuse.fusion.runtime.job import Job
 
 MAX_SHARED_ROWS = 256  # no more than a first batch, since the models' speed is not known here
 MAX_SHARED_BYTES = 1 << 20
@@ -19,7 +18,8 @@ MAX_SHARED_BYTES = 1 << 20
 class Request:
     asker: str
     ask: Ask
-    needs_quorum: bool
+    job: Job[Any, Any]
+    is_old: bool  # its asker is of the last release
     arrived: float
     waiting_since: float  # for the members to settle
     not_before: float
@@ -31,23 +31,42 @@ class Request:
     def deadline(self) -> float:
         return self.arrived + self.ask.seconds
 
+    def is_late(self, now: float) -> bool:
+        """Whether under half of its `within` is left."""
+        return self.ask.within is not None and now - self.arrived > self.ask.within / 2
+
     @property
     def may_share(self) -> bool:
-        return self.ask.small and self.ask.kind == PREDICT.name and not self.alone
+        return self.ask.small and self.job.sharing is not None and not self.alone
 
     @cached_property
-    def options(self) -> PredictOptions:
-        return PREDICT.read_options(self.ask.options)
+    def options(self) -> Any:
+        return self.job.read_options(self.ask.options)
 
     @cached_property
     def key(self) -> Hashable:
         """Sites are told who asks, so only the jobs of one asker's key go together."""
         try:
-            key = sharing_key(self.options)
+            key = self.job.sharing and self.job.sharing.key(self.options)
         except Exception:  # its own attempt will say what is wrong
             key = None
         ask = self.ask
-        return self if key is None else (key, key_of(self.asker), ask.schedule, ask.masked, ask.within)
+        return (
+            self
+            if key is None
+            else (
+                key,
+                ask.kind,
+                key_of(self.asker),
+                self.is_old,
+                ask.schedule,
+                ask.masked,
+                ask.within,
+                ask.target,
+                ask.sites,
+                *ask.needs.items(),
+            )
+        )
 
 
 def in_groups(requests: list[Request]) -> Iterable[list[Request]]:

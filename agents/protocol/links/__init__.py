@@ -1,0 +1,1 @@
+"""Reliable links between parties, and which of them are kept open."""
