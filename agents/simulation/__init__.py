@@ -1,1 +1,1 @@
-"""The protocol on virtual time, under random faults."""
+"""The protocol on virtual time, and the answers that it should give."""

@@ -5,13 +5,13 @@ import random
 from collections.abc import Mapping
 
 from peerfuse.experts.site import LoadedSite
-from peerfuse.fusion.facts import Facts
+from peerfuse.fusion.runtime.facts import Facts
 from peerfuse.fusion.runtime.in_memory import run_together
 from peerfuse.fusion.runtime.job import Job, Options, Outcome
 from peerfuse.fusion.runtime.masks import Masker
 from peerfuse.fusion.runtime.packing import open_parcel, pack, parcel
 from peerfuse.fusion.runtime.seat import Meeting
-from peerfuse.fusion.survey.survey import SURVEY, SurveyOptions
+from peerfuse.fusion.survey.job import SURVEY, SurveyOptions
 
 
 class InMemorySwarm:
@@ -29,7 +29,8 @@ class InMemorySwarm:
         self.sites, self.quorum, self.masked = dict(sites), quorum, masked
         self._draws = random.Random(seed)
         self.facts = Facts()
-        self.survey = self.ask(SURVEY, SurveyOptions(classes=classes, target_range=target_range))
+        targets = tuple(next(iter(sites.values())).targets)
+        self.survey = self.ask(SURVEY, SurveyOptions(classes=classes, target_range=target_range, targets=targets))
         self.facts = self.survey.facts
 
     def ask(self, job: Job[Options, Outcome], options: Options, opener: str | None = None) -> Outcome:

@@ -15,16 +15,28 @@ from peerfuse.agents.config.roster import Roster
 from peerfuse.agents.config.settings import AskerLimits
 from peerfuse.agents.config.setup import Setup
 from peerfuse.agents.protocol.asker import Asker
-from peerfuse.agents.protocol.asker_links import asker_peer
 from peerfuse.agents.protocol.effects import Call, Signal
+from peerfuse.agents.protocol.links.asker_links import asker_peer
 from peerfuse.agents.protocol.messages import Answer, Ask
-from peerfuse.agents.protocol.node import Node
+from peerfuse.agents.protocol.node.node import Node
 from peerfuse.experts.site import LoadedSite
 from peerfuse.fusion.runtime.job import Question
 from peerfuse.fusion.runtime.packing import parcel
 
 Machine = Node | Asker
 Event = Callable[[], None]
+
+
+class Processor:
+    """Cores that all parties share. A frame waits for one, so more frames make longer round trips."""
+
+    def __init__(self, cores: int, seconds_per_frame: float, seconds_per_byte: float) -> None:
+        self._free_at, self._per_frame, self._per_byte = [0.0] * cores, seconds_per_frame, seconds_per_byte
+
+    def handled_at(self, arrival: float, size: int) -> float:
+        done = max(arrival, self._free_at[0]) + self._per_frame + size * self._per_byte
+        heapq.heapreplace(self._free_at, done)
+        return done
 
 
 @dataclass
@@ -47,6 +59,7 @@ class Simulator:
         self.frozen: dict[str, list[Event]] = {}  # with the events that wait for the thaw
         self.model_seconds: dict[str, float] = {}  # added to each call of that site
         self.delays: dict[frozenset[str], float] = {}  # added each way between two parties
+        self.processor: Processor | None = None  # without one, each agent has its own, and handling takes no time
         self.after_step: Callable[[], None] = lambda: None
         self.on_frame: Callable[[str, str, bytes], None] = lambda *_: None
         self.steps = 0
@@ -159,7 +172,7 @@ class Simulator:
             return
         if (peer, name) not in self._dialled:
             self._dialled[name, peer] = None
-        self._travel(name, peer, lambda machine: machine.receive(name, frame, self.now))
+        self._travel(name, peer, lambda machine: machine.receive(name, frame, self.now), len(frame))
 
     def _hang_up(self, name: str, peer: str) -> None:
         """As with ZeroMQ, only the end that dialled can close a connection."""
@@ -174,10 +187,12 @@ class Simulator:
         took = self.draws.uniform(0.0005, 0.01) + self.model_seconds.get(name, 0)
         self.at(self.now + took, partial(self._happen, name, node, lambda node: node.returned(call.run(), self.now)))
 
-    def _travel(self, source: str, target: str, event: Callable[[Any], None]) -> None:
+    def _travel(self, source: str, target: str, event: Callable[[Any], None], size: int = 0) -> None:
         delay = 0.0002 + 0.002 * self.draws.random()
         if self.delays:
             delay += self.delays.get(frozenset((source, target)), 0)
+        if self.processor:
+            delay += self.processor.handled_at(self.now, size) - self.now
         when = max(self.now + delay, self._arrives_at.get((source, target), 0))
         self._arrives_at[source, target] = when
         self.at(when, partial(self._happen, target, self._machine(target), event))

@@ -17,7 +17,8 @@ from peerfuse.agents.simulation.simulator import Simulator
 from peerfuse.experts.permissions import PERMISSIONS
 from peerfuse.experts.site import LoadedSite, Site, load_site
 
-Holding = Literal["model", "model and rows", "rows to train on"]
+Holding = Literal["model", "model and rows", "rows to train on", "two targets"]
+TWO_TARGETS = ("y", "minus y")
 LEARNING_RATE = 0.01
 TRAINING_ROWS, HOLDOUT_ROWS = 12, 30  # of each site; a calibration needs 30
 BUDGET = 1e5 if importlib.util.find_spec("opendp") else None  # of a site with rows; more than any trial spends
@@ -58,6 +59,14 @@ class Line:
         return bytes(onnx.parser.parse_model(graph).SerializeToString())
 
 
+class MirroredLine(Line):
+    """Its second target is the negative of its first."""
+
+    def predict(self, rows: Any, return_std: bool = False) -> tuple[Array, Array]:
+        mean, std = super().predict(rows)
+        return np.column_stack([mean, -mean]), np.column_stack([std, std])
+
+
 def number_of(name: str) -> int:
     return int(name[1:])
 
@@ -77,26 +86,37 @@ def training_row(number: int) -> tuple[float, float]:
 
 @cache
 def line_site(name: str, holding: Holding = "model", version: int = 0) -> LoadedSite:
+    return load_site(name, line_settings(name, holding, version), _targets(holding) or None)
+
+
+def _targets(holding: Holding) -> tuple[str, ...]:
+    return TWO_TARGETS if holding == "two targets" else ()
+
+
+def line_settings(name: str, holding: Holding, version: int = 0) -> Site:
     number = number_of(name)
     if holding == "model":
-        return load_site(name, Site(Line(number, version)))
+        return Site(Line(number, version))
+    if holding == "two targets":
+        return Site(MirroredLine(number, version))
     if holding == "model and rows":
         train, holdout = labelled_rows(number), labelled_rows(number, holdout=True)
         site = Site(Line(number, version), train_data=train, holdout_data=holdout)
-        return load_site(name, replace(site, allow=PERMISSIONS, privacy_budget=BUDGET))
+        return replace(site, allow=PERMISSIONS, privacy_budget=BUDGET)
 
     from sklearn.linear_model import SGDRegressor
 
     x, y = training_row(number)
     rows = np.full((2, 1), x), np.full(2, y)
     model = SGDRegressor(penalty=None, learning_rate="constant", eta0=LEARNING_RATE)
-    return load_site(name, Site(model, train_data=rows, holdout_data=rows))
+    return Site(model, train_data=rows, holdout_data=rows, min_count=1)
 
 
 def line_swarm(count: int, seed: int, holding: Holding = "model", **settings: Any) -> Simulator:
     """None of its agents is started. `settings` are the roster's."""
     keys = {name: _keys(name) for name in (f"a{number:03}" for number in range(count))}
     settings.setdefault("quorum", count // 2 + 1)
+    settings["targets"] = _targets(holding)
     askers = {name: Peer(None, _keys(name).public) for name in ("asker", "asker0", "asker1", "asker2")}
     roster = Roster({name: Peer("simulated:1", own.public) for name, own in keys.items()}, askers, **settings)
     sites = {name: line_site(name, holding) for name in keys}

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from peerfuse.launcher.cli.common import Json, Seed
-from peerfuse.launcher.console import print_json, progress_bar
+from peerfuse.client.display.arguments import Json, Seed
+from peerfuse.client.display.console import print_json, progress_bar
 
 
 def simulate(
@@ -20,7 +20,7 @@ def simulate(
     as_json: Json = False,
 ) -> None:
     """Run the protocol on virtual time, under random faults, and check the guarantee after every step."""
-    from peerfuse.agents.simulation.trial import Trial
+    from peerfuse.launcher.simulate.trial import Trial
 
     logging.getLogger("peerfuse").disabled = True
     stops: list[int] = []  # an exception from a handler could land inside a simulated job's failure boundary

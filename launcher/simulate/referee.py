@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from peerfuse.agents.config.roster import Roster
 from peerfuse.agents.protocol.messages import Answer, Problem
-from peerfuse.agents.simulation.errands import Errand, Scene, Verdict
+from peerfuse.agents.simulation.errand import Errand, Scene, Verdict
 from peerfuse.agents.simulation.simulator import Simulator, Submitted
 from peerfuse.agents.simulation.sites import Line, number_of
-from peerfuse.agents.simulation.storm import Storm
 from peerfuse.errors import PeerfuseError
 from peerfuse.fusion.runtime.packing import open_parcel
 from peerfuse.fusion.runtime.seat import voters_needed
+from peerfuse.launcher.simulate.storm import Storm
 
 Lines = Mapping[str, Sequence[Line]]  # the models that each site may have had
 

@@ -7,30 +7,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from peerfuse.agents.protocol.held import HOLD_SECONDS
-from peerfuse.agents.simulation import (
-    asking_errands,
-    holdout_errands,
-    learning_errands,
-    pooling_errands,
-    private_errands,
-)
-from peerfuse.agents.simulation.errands import Errand, some_x
-from peerfuse.agents.simulation.referee import Open, Referee, Violation, check_answer
+from peerfuse._features import built_in
+from peerfuse.agents.simulation.errand import Errand, Kind, some_x
 from peerfuse.agents.simulation.sites import Holding, line_swarm
-from peerfuse.agents.simulation.storm import Storm
-from peerfuse.fusion.survey.survey import SURVEY
+from peerfuse.fusion.survey.job import SURVEY
+from peerfuse.jobs.predict.errands import predicting
+from peerfuse.launcher.simulate.referee import Open, Referee, Violation, check_answer
+from peerfuse.launcher.simulate.storm import Storm
 
 __all__ = ["KINDS", "Trial", "Violation", "check_answer"]
 
-KINDS = [
-    *asking_errands.KINDS,
-    *holdout_errands.KINDS,
-    *learning_errands.KINDS,
-    *pooling_errands.KINDS,
-    *private_errands.KINDS,
-]
-HOLDINGS: dict[Holding, int] = {"model": 5, "model and rows": 4, "rows to train on": 1}  # how often each is drawn
+KINDS: list[Kind] = built_in().errands()
+# How often each is drawn.
+HOLDINGS: dict[Holding, float] = {"model": 4.5, "two targets": 0.5, "model and rows": 4, "rows to train on": 1}
 SIZES = {(1, 2): 10, (3, 5): 65, (6, 10): 19, (11, 20): 4.5, (21, 50): 1.5}  # of swarms, and how often: large is slow
 MOST_WITH_ROWS = 12  # agents: a survey of rows is slow
 
@@ -61,7 +50,7 @@ class Trial:
         )
         self._names = list(self.sim.roster.agents)
         self._kinds = [kind for kind in KINDS if kind.holding == self._holding and count <= kind.most_agents]
-        self._predicts = self._holding != "rows to train on"
+        self._predicts = self._holding in ("model", "model and rows")
         self.story: list[str] = []
 
     @property
@@ -119,7 +108,7 @@ class Trial:
     def _outrun_a_slow_model(self) -> None:
         """In a sound swarm that has had its survey, a job with `within` ends on time."""
         via, slow = self._draws.choice(self._names), self._draws.choice(self._names)
-        errand = asking_errands.predicting(some_x(self._draws, self.sim.roster), "poe")
+        errand = predicting(some_x(self._draws, self.sim.roster), "poe")
         self._submit("asker0", errand, via, small=True)
         self._wait_for_answers()
 
@@ -134,7 +123,7 @@ class Trial:
     def _fall_quiet(self) -> None:
         nodes = self.sim.nodes.values()
         if any(node.attempts for node in nodes):
-            self.sim.run(HOLD_SECONDS + 0.5, lambda: not any(node.attempts for node in nodes))
+            self.sim.run(0.7, lambda: not any(node.attempts for node in nodes))
         self._referee.check_quiet()
 
     def _wait_for_answers(self) -> None:
@@ -155,7 +144,7 @@ class Trial:
         rule, within = draws.choice(["poe", "gpoe", "mean"]), draws.choice([None, WITHIN])
         for _ in range(draws.randint(3, 6)):
             x = some_x(draws, self.sim.roster)[: draws.choice([1, 1, 2])]
-            errand = asking_errands.predicting(x, rule)
+            errand = predicting(x, rule)
             self._maybe_cancel(self._submit(asker, errand, via, small=True, within=within))
 
     def _maybe_cancel(self, job: Open) -> None:

@@ -8,26 +8,25 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from peerfuse.agents.protocol import held
+from peerfuse._features import built_in
 from peerfuse.agents.protocol.asker import Asker
-from peerfuse.agents.protocol.faults import Faults
-from peerfuse.agents.protocol.link import HEADER, WHOLE
-from peerfuse.agents.protocol.messages import Problem, Start, Term, decode, encode
-from peerfuse.agents.protocol.node import Node
-from peerfuse.agents.protocol.opener import Opener
-from peerfuse.agents.simulation.asking_errands import predicting
-from peerfuse.agents.simulation.errands import Scene
+from peerfuse.agents.protocol.codec import decode, encode
+from peerfuse.agents.protocol.links.link import HEADER, WHOLE
+from peerfuse.agents.protocol.messages import Problem, Start, Term
+from peerfuse.agents.protocol.node.node import Node
+from peerfuse.agents.protocol.node.opener import Opener
+from peerfuse.agents.protocol.questions import Faults
+from peerfuse.agents.simulation.errand import Scene
 from peerfuse.agents.simulation.sites import Line, line_site, line_swarm
-from peerfuse.agents.simulation.trial import KINDS, Trial, Violation, check_answer
-from peerfuse.fusion.jobs import JOBS
-from peerfuse.fusion.predict import sharing
-from peerfuse.fusion.predict.options import Fusion, PredictOptions
-from peerfuse.fusion.predict.predict import PREDICT
 from peerfuse.fusion.runtime import sums
 from peerfuse.fusion.runtime.packing import open_parcel
-from peerfuse.fusion.train.recipe import Recipe
-from peerfuse.fusion.train.stages import StartOptions
-from peerfuse.fusion.train.train import TRAIN_START
+from peerfuse.jobs.predict import share as sharing
+from peerfuse.jobs.predict.errands import predicting
+from peerfuse.jobs.predict.job import PREDICT
+from peerfuse.jobs.predict.options import Fusion, PredictOptions
+from peerfuse.jobs.train.job import TRAIN_START
+from peerfuse.jobs.train.stages import Recipe, StartOptions
+from peerfuse.launcher.simulate.trial import KINDS, Trial, Violation, check_answer
 from peerfuse.tables.rows import Rows
 from peerfuse.topology import summation
 
@@ -116,7 +115,10 @@ def test_a_planted_needless_refusal_is_caught(monkeypatch):
 
 def test_the_trials_draw_every_kind_of_job():
     roster, draws = line_swarm(3, 0).roster, random.Random(0)
-    assert {kind.draw(draws, roster).job.name for kind in KINDS for _ in range(20)} == {job.name for job in JOBS}
+    assert {kind.draw(draws, roster).job.name for kind in KINDS for _ in range(20)} == {
+        "survey",
+        *(job.name for job in built_in().jobs()),
+    }
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: f"{kind.draw.__name__} with {kind.holding}")
@@ -137,8 +139,8 @@ def test_each_errand_s_check_passes_the_right_answer_and_only_that(kind, tmp_pat
 
 
 def swap_the_shares(monkeypatch):
-    divide = sharing.divide
-    monkeypatch.setattr(sharing, "divide", lambda *args: divide(*args)[::-1])
+    swapped = PREDICT.sharing._replace(divide=lambda *args: sharing.divide(*args)[::-1])
+    monkeypatch.setitem(vars(PREDICT), "sharing", swapped)
 
 
 def ignore_cancelling(monkeypatch):
@@ -148,10 +150,11 @@ def ignore_cancelling(monkeypatch):
 def ignore_within(monkeypatch):
     accept = Opener.accept
     monkeypatch.setattr(
-        Opener, "accept", lambda self, asker, ask, now: accept(self, asker, ask._replace(within=None), now)
+        Opener, "accept", lambda self, asker, ask, *rest: accept(self, asker, ask._replace(within=None), *rest)
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "found"),
     [
@@ -172,7 +175,7 @@ def test_a_planted_hang_is_caught(monkeypatch):
 
 @pytest.mark.parametrize("schedule", ["once", "rounds"])
 @pytest.mark.parametrize("topology", ["line", "star", "ring", {"kind": "random", "degree": 3, "seed": 2}], ids=str)
-def test_every_agent_ends_with_the_closed_form_and_the_report_is_true(topology, schedule, monkeypatch):
+def test_whoever_gets_the_total_has_the_closed_form_and_the_report_is_true(topology, schedule, monkeypatch):
     totals, decode_total = [], sums.decode
     monkeypatch.setattr(sums, "decode", lambda total, holds: totals.append(total) or decode_total(total, holds))
     for count in (1, 2, 3, 7, 20):
@@ -184,26 +187,20 @@ def test_every_agent_ends_with_the_closed_form_and_the_report_is_true(topology, 
         answer = sim.ask(PREDICT, JOB, schedule=schedule)
         sim.run(1)
         said, cost = open_parcel(answer.outcome, Fusion).said, answer.report.cost
-        assert len(totals) == count
+        assert len(totals) == (count if schedule == "rounds" else 1)
         for precision, weighted in totals:
             np.testing.assert_allclose([weighted / precision, precision**-0.5], [said.mean, said.std], 1e-9)
-        assert (cost.sums, cost.messages, cost.queries) == (1, len(heard), 2 * count)
+        assert (cost.sums, cost.queries) == (1, 2 * count)
+        assert len(heard) == cost.messages // (1 if schedule == "rounds" else 2)  # the last total doesn't go back
         assert cost.bytes == sum(term.values.nbytes for _, _, term in heard) + X.nbytes * (count - 1)
 
 
 @pytest.mark.parametrize("masked", [False, True])
-def test_no_answer_waits_for_held_messages_and_none_is_held_for_ever(masked):
+def test_no_member_holds_an_attempt_once_a_prediction_is_answered(masked):
     sim = started(10, masked=masked)
-    voters(sim)
-    most = 0
-    for _ in range(3 * held.MAX_HELD):
-        began = sim.now
+    for _ in range(3):
         assert len(voters(sim)) == 10
-        assert sim.now - began < held.HOLD_SECONDS / 2
-        most = max(most, *(len(node.attempts) for node in sim.nodes.values()))
-    assert 1 < most <= held.MAX_HELD + 1
-    sim.run(2 * held.HOLD_SECONDS)
-    assert not any(node.attempts for node in sim.nodes.values())
+        assert not any(node.attempts for node in sim.nodes.values())
 
 
 @pytest.mark.parametrize("fault", ["kill", "freeze"])

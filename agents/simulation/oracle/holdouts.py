@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from peerfuse._types import Array
+from peerfuse.agents.simulation.oracle.votes import Votes, normalised
 from peerfuse.experts.site import LoadedSite
-from peerfuse.launcher.chaos.oracle.votes import Votes, normalised
 
 
 def variance_factor(site: LoadedSite, predictions: Array) -> Array:

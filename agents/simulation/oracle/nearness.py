@@ -1,4 +1,4 @@
-"""How near a row is to a site's training rows, by brute force from docs/rules.md. It shares no code with `fusion/`."""
+"""How near a row is to a site, by brute force from docs/reference/rules.md. It shares no code with `fusion/`."""
 
 from typing import NamedTuple
 

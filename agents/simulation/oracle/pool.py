@@ -7,7 +7,15 @@ import numpy as np
 import pandas as pd
 
 from peerfuse._types import Array
-from peerfuse.agents.simulation.nearness import FARTHEST, NEAREST, Points, distances, floor_of, mean_distance, nearest
+from peerfuse.agents.simulation.oracle.nearness import (
+    FARTHEST,
+    NEAREST,
+    Points,
+    distances,
+    floor_of,
+    mean_distance,
+    nearest,
+)
 from peerfuse.experts.site import LoadedSite
 from peerfuse.experts.site_data import Labelled
 from peerfuse.tables.names import column_key

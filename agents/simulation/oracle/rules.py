@@ -1,14 +1,14 @@
-"""The rules, each as docs/rules.md defines it. Arrays have a line for each voter."""
+"""The rules, each as docs/reference/rules.md defines it. Arrays have a line for each voter."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.agents.simulation.closed_forms import fuse_classes, fuse_numbers, weighted_mean
-from peerfuse.launcher.chaos.oracle.holdouts import credit, rebasing_factors, variance_factor
-from peerfuse.launcher.chaos.oracle.pool import Pool
-from peerfuse.launcher.chaos.oracle.votes import (
+from peerfuse.agents.simulation.oracle.closed_forms import fuse_classes, fuse_numbers, weighted_mean
+from peerfuse.agents.simulation.oracle.holdouts import credit, rebasing_factors, variance_factor
+from peerfuse.agents.simulation.oracle.pool import Pool
+from peerfuse.agents.simulation.oracle.votes import (
     Expected,
     Question,
     Votes,

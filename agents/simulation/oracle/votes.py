@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.agents.simulation.closed_forms import ROUNDING, TOLERANCE, weighted_mean
+from peerfuse.agents.simulation.oracle.closed_forms import ROUNDING, TOLERANCE, weighted_mean
 from peerfuse.experts.expert import Expert
 from peerfuse.tables.rows import Rows
 

@@ -1,0 +1,1 @@
+"""Seeded trials of a simulated swarm under random faults."""
