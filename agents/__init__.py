@@ -1,1 +1,1 @@
-"""The agent. `protocol` is a pure state machine; `runtime` drives it over ZeroMQ, and `simulation` on virtual time."""
+"""The agent. `protocol` is a pure state machine; `process` drives it over ZeroMQ, and `simulation` on virtual time."""

@@ -14,17 +14,20 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
+from peerfuse.agents.config import policy
 from peerfuse.agents.config.setup import Setup
+from peerfuse.agents.process.loop_lock import LoopLock
+from peerfuse.agents.process.metrics import Metrics, Snapshot
+from peerfuse.agents.process.metrics_server import serve_metrics
+from peerfuse.agents.process.recorder import Recorder
+from peerfuse.agents.process.supervisor import HEALTH_EVERY, Supervisor
 from peerfuse.agents.protocol.effects import Call, Returned, Signal
-from peerfuse.agents.protocol.faults import HEALTHY, Faults
-from peerfuse.agents.protocol.node import Node
-from peerfuse.agents.runtime.loop_lock import LoopLock
-from peerfuse.agents.runtime.metrics import Metrics, Snapshot
-from peerfuse.agents.runtime.metrics_server import serve_metrics
-from peerfuse.agents.runtime.recorder import Recorder
-from peerfuse.agents.runtime.sockets import Sockets
-from peerfuse.agents.runtime.supervisor import HEALTH_EVERY, Supervisor
+from peerfuse.agents.protocol.node.inspection import Troubles
+from peerfuse.agents.protocol.node.node import Node
+from peerfuse.agents.protocol.questions import HEALTHY, Faults
+from peerfuse.agents.transport.sockets import Sockets
 from peerfuse.errors import InputError, one_line
+from peerfuse.fusion.runtime.plugin_job import job_to_run
 
 log = logging.getLogger("peerfuse")
 BUSY_TICK = 0.1
@@ -32,33 +35,53 @@ READ_EVERY = 0.005
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
-def keep_freed_memory() -> None:
-    """glibc gives large blocks straight back to the system, and faulting them in again doubles the cost of a batch."""
+def keep_freed_blocks(largest: int) -> None:
+    """Up to so many bytes. glibc gives larger ones straight back to the system."""
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 32 << 20)
-        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 64 << 20)
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, largest)
+        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2 * largest)
+
+
+def _with_its_jobs(load: Callable[[], Setup]) -> Setup:
+    """They are imported now, because an import would stall the loop, and so that a broken plug-in shows at once."""
+    setup = load()
+    for job in setup.site.features.jobs():
+        job_to_run(setup.site.features, job.name)
+    return setup
 
 
 class Agent:
     """Runs until SIGTERM or SIGINT. SIGHUP calls `load` again, and adopts what it gives unless it fails."""
 
     def __init__(self, load: Callable[[], Setup], allow_faults: bool = False, faults: Faults = HEALTHY) -> None:
-        self._load, self._setup, self._loop_lock = load, load(), LoopLock(self._loop)
+        keep_freed_blocks(1 << 20)  # or reading a large table would leave holes as large as itself
+        self._load = partial(_with_its_jobs, load)
+        self._setup, self._loop_lock = self._load(), LoopLock(self._loop)
         setup, self._stopping = self._setup, False
         self._reloads_due = 0  # the one under way, and one more for all the signals that have come since it began
+        self._reload_failed = False
         draws = random.Random(os.urandom(32))
         self._recorder = Recorder()
-        observer = self._recorder if setup.metrics or log.isEnabledFor(logging.INFO) else None
+        is_observed = setup.metrics or setup.records != "never" or log.isEnabledFor(logging.INFO)
+        observer = self._recorder if is_observed else None
         self._node = Node(
-            setup, draws, time.time_ns(), time.monotonic(), allow_faults, observer, sys.modules.__contains__
+            setup,
+            draws,
+            time.time_ns(),
+            time.monotonic(),
+            allow_faults,
+            observer,
+            sys.modules.__contains__,
+            self._troubles,
         )
         self._node.player.inject(faults)
         self._calls: deque[Call] = deque()
         try:
-            self._sockets = Sockets(setup.keys, setup.roster, self._node, setup.listen, setup.proxy)
+            self._recorder.adopt(setup)
+            self._sockets = Sockets(setup.keys, setup.roster, self._node, setup.listen, setup.proxy, is_agent=True)
             if setup.metrics:
                 self._recorder.metrics = Metrics(self._snapshot(time.monotonic()))
-                serve_metrics(setup.metrics, self._recorder.metrics)
+                serve_metrics(setup.metrics, "`metrics`", self._recorder.metrics)
         except InputError as error:
             raise InputError(f"site {setup.site.name}: {error}") from None
         self._poller = self._sockets.poller
@@ -71,13 +94,14 @@ class Agent:
     def run(self, supervisor: Supervisor | None = None) -> None:
         for text in self._setup.site.warnings:
             log.info("%s", text)
+        self._log_policy()
         log.info("ready, %s", f"listening on {self._setup.listen}" if self._setup.listen else "dialling out only")
         if supervisor:
             self._supervisor = supervisor
             supervisor.started()
         if self._setup.metrics or (supervisor and supervisor.is_watching):
             self._healthy_at = 0.0
-        keep_freed_memory()
+        keep_freed_blocks(32 << 20)  # faulting them in again would double the cost of a batch
         self._loop_lock.supervise()
 
     def call(self, call: Call) -> None:
@@ -142,7 +166,13 @@ class Agent:
             dict(sockets.sent),
             dict(sockets.received),
             sockets.gate.refused if sockets.gate else 0,
+            self._reload_failed,
+            {name: not cause for name, cause in sockets.relays.items()},
+            node.mesh.twins.of_peers(now),
         )
+
+    def _troubles(self) -> Troubles:
+        return Troubles(self._reload_failed, {name: cause for name, cause in self._sockets.relays.items() if cause})
 
     def _stop(self) -> None:
         self._stopping = True
@@ -167,6 +197,12 @@ class Agent:
     def _adopt(self, setup: Setup, error: Exception | None) -> None:
         if error is None and (setup.listen, setup.metrics) != (self._setup.listen, self._setup.metrics):
             error = InputError("a new address to listen on, or for `metrics`, needs a restart")
+        if error is None:
+            try:
+                self._recorder.adopt(setup)
+            except InputError as unwritable:
+                error = unwritable
+        self._reload_failed = error is not None
         if error is not None:
             log.error("reload failed, so the old model and settings stay: %s", one_line(error))
             return
@@ -174,3 +210,12 @@ class Agent:
         self._sockets.adopt(setup.keys, setup.roster, setup.proxy)
         self._node.adopt(setup, time.monotonic())
         log.info("reloaded; the model's fingerprint is %s", setup.site.fingerprint)
+        self._log_policy()
+
+    def _log_policy(self) -> None:
+        setup = self._setup
+        for text in setup.warnings:
+            log.warning("%s", text)
+        in_force = policy.in_words(setup.site, setup.roster, setup.askers)
+        text = "; ".join(f"{key} = {value}" for key, value in in_force.items())
+        log.info("policy in force: %s", text, extra={"fields": {"policy": in_force}})

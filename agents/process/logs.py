@@ -19,11 +19,12 @@ class _LogLines(logging.Formatter):
         if self._as_json:
             line = {"time": when, "level": record.levelname.lower(), "site": self._site, "message": text}
             return json.dumps(line | getattr(record, "fields", {}))
-        line_ = f"{when} {self._site}: {text if text.isprintable() else ascii(text)}"
+        level = "" if record.levelno == logging.INFO else f"{record.levelname.lower()}: "
+        line_ = f"{when} {self._site}: {level}{text if text.isprintable() else ascii(text)}"
         return f"{line_}\n{self.formatException(record.exc_info)}" if record.exc_info else line_
 
 
-def start_logging(site: str, level: int, as_json: bool = False) -> None:
+def start_logging(site: str, level: int | str, as_json: bool = False) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_LogLines(site, as_json))
     log.handlers, log.propagate = [handler], False

@@ -1,20 +1,22 @@
 """An agent's Prometheus metrics. Their labels are names from the swarm file and from this code, never from a job."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from peerfuse.agents.protocol.audit import Audit
+from peerfuse.agents.process.metrics_server import Health
+from peerfuse.agents.protocol.effects import Audit
 from peerfuse.agents.protocol.messages import Answer
-from peerfuse.fusion.predict.options import Fusion
-from peerfuse.fusion.predict.predict import PREDICT
+from peerfuse.fusion.runtime.job import Job
 from peerfuse.fusion.runtime.packing import open_parcel
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 VOTERS = (1, 2, 3, 4, 5, 7, 10, 15, 20, 50, 100, 1000)
+REFUSED_KEYS = "Connections by keys that it doesn't list."
+RELOAD_FAILED = "Whether the last reload failed, so that the files on disk are not those in force."
 
 
 class Snapshot(NamedTuple):
@@ -28,6 +30,9 @@ class Snapshot(NamedTuple):
     sent: dict[str, int]
     received: dict[str, int]
     refused_keys: int
+    reload_failed: bool
+    relays: dict[str, bool]  # whether each can be reached
+    twins: tuple[str, ...]
 
     @property
     def in_quorum(self) -> bool:
@@ -54,6 +59,13 @@ class Metrics(Collector):
         self._answers = counter("answers", "Jobs that askers put to this agent.", "kind", "outcome")
         self._latency = histogram("answer_seconds", "From such a job's arrival to its answer.", SECONDS, "kind")
         self._voters = histogram("voters", "The fewest voters on a row of such a prediction.", VOTERS)
+        self._answered_rows = counter("answered_rows", "The rows of such predictions.")
+        self._unfamiliar_rows = counter("unfamiliar_rows", "Those of them that are far outside the sites' data.")
+
+    @property
+    def health(self) -> Health:
+        seen = self.snapshot
+        return Health(seen.at, seen.in_quorum, f"{seen.members} agents are in reach; the quorum is {seen.quorum}")
 
     def audit(self, audit: Audit) -> None:
         self._jobs.labels(audit.job, audit.outcome).inc()
@@ -61,12 +73,14 @@ class Metrics(Collector):
         if audit.model_seconds:
             self._model.observe(audit.model_seconds)
 
-    def answered(self, job: str, answer: Answer, seconds: float) -> None:
-        self._answers.labels(job, answer.problem.kind if answer.problem else "ok").inc()
-        self._latency.labels(job).observe(seconds)
-        if job == PREDICT.name and answer.outcome is not None:
-            voters = open_parcel(answer.outcome, Fusion).voters
-            self._voters.observe(float(voters.min()) if len(voters) else 0)
+    def answered(self, job: Job[Any, Any], answer: Answer, seconds: float) -> None:
+        self._answers.labels(job.name, answer.problem.kind if answer.problem else "ok").inc()
+        self._latency.labels(job.name).observe(seconds)
+        if job.row_counts and answer.outcome is not None:
+            counts = job.row_counts(open_parcel(answer.outcome, job.outcome))
+            self._voters.observe(counts.fewest_voters)
+            self._answered_rows.inc(counts.rows)
+            self._unfamiliar_rows.inc(counts.unfamiliar)
 
     def collect(self) -> Iterator[Metric]:
         seen = self.snapshot
@@ -74,9 +88,7 @@ class Metrics(Collector):
         yield GaugeMetricFamily("peerfuse_members", "Agents in reach, itself among them.", seen.members)
         yield GaugeMetricFamily("peerfuse_agents", "Agents in its swarm file.", seen.agents)
         yield GaugeMetricFamily("peerfuse_quorum", "Voters needed.", seen.quorum)
-        yield CounterMetricFamily(
-            "peerfuse_refused_keys", "Connections by keys that it doesn't list.", seen.refused_keys
-        )
+        yield CounterMetricFamily("peerfuse_refused_keys", REFUSED_KEYS, seen.refused_keys)
 
         up = GaugeMetricFamily("peerfuse_link_up", "Whether a link works.", labels=["peer"])
         trips = GaugeMetricFamily("peerfuse_link_round_trip_seconds", "Of a link that works.", labels=["peer"])
@@ -89,3 +101,15 @@ class Metrics(Collector):
             for peer, count in counts.items():
                 traffic.add_metric([peer, direction], count)
         yield from (up, trips, traffic)
+
+        yield GaugeMetricFamily("peerfuse_reload_failed", RELOAD_FAILED, seen.reload_failed)
+        yield gauge_by("peerfuse_relay_up", "Whether this agent reaches a relay.", "relay", seen.relays)
+        twins = dict.fromkeys(seen.twins, True)
+        yield gauge_by("peerfuse_two_processes", "Neighbours that two processes run as.", "site", twins)
+
+
+def gauge_by(name: str, text: str, label: str, values: Mapping[str, float]) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(name, text, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

@@ -1,36 +1,48 @@
-"""The HTTP side of an agent's `metrics` address: /metrics, /ready and /live."""
+"""The HTTP side of an agent's or a relay's `metrics` address: /metrics, /ready and /live."""
 
 import threading
 import time
 from http.server import ThreadingHTTPServer
+from typing import NamedTuple, Protocol
 from urllib.parse import urlsplit
 
-from prometheus_client import MetricsHandler
+from prometheus_client import CollectorRegistry, MetricsHandler
 
-from peerfuse.agents.runtime.addresses import listening
-from peerfuse.agents.runtime.metrics import Metrics
+from peerfuse.agents.transport.channel import listening
 
 STUCK_AFTER = 10.0  # seconds, for which the loop has not run
 REQUEST_SECONDS = 10
 
 
-def serve_metrics(address: str, metrics: Metrics) -> None:
-    """On threads that end with the process."""
+class Health(NamedTuple):
+    at: float  # when the loop last ran
+    is_ready: bool
+    text: str
+
+
+class Served(Protocol):
+    registry: CollectorRegistry
+
+    @property
+    def health(self) -> Health: ...
+
+
+def serve_metrics(address: str, setting: str, metrics: Served) -> None:
+    """On threads that end with the process. `setting` is where the address came from."""
 
     class Handler(MetricsHandler):
         registry, timeout = metrics.registry, REQUEST_SECONDS
 
         def do_GET(self) -> None:
-            path, seen = urlsplit(self.path).path, metrics.snapshot
+            path, seen = urlsplit(self.path).path, metrics.health
             if path == "/metrics":
                 super().do_GET()
             elif path not in ("/ready", "/live"):
                 self._say(404, "there are /metrics, /ready and /live")
             elif time.monotonic() - seen.at > STUCK_AFTER:
-                self._say(503, "the agent is stuck")
+                self._say(503, "the process is stuck")
             else:
-                text = f"{seen.members} agents are in reach; the quorum is {seen.quorum}"
-                self._say(200 if seen.in_quorum or path == "/live" else 503, text)
+                self._say(200 if seen.is_ready or path == "/live" else 503, seen.text)
 
         def _say(self, status: int, text: str) -> None:
             self.send_response(status)
@@ -40,5 +52,5 @@ def serve_metrics(address: str, metrics: Metrics) -> None:
 
     server = ThreadingHTTPServer(("", 0), Handler, bind_and_activate=False)
     server.socket.close()
-    server.socket = listening(address, "`metrics`")
+    server.socket = listening(address, setting)
     threading.Thread(target=server.serve_forever, args=(None,), daemon=True).start()

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from peerfuse.agents.protocol.asker_links import is_asker
-from peerfuse.agents.relay.frames import ABSENT, NUMBERS, TOO_MANY, Kind, RelayFrame, decode
+from peerfuse.agents.protocol.links.asker_links import is_asker
+from peerfuse.agents.transport.relay_frames import ABSENT, NUMBERS, TOO_MANY, FrameKind, RelayFrame, decode
 
 MAX_OPENED = 256  # streams, by one connection
 MAX_STREAMS = 2048  # on one connection
@@ -33,7 +33,7 @@ class Caller:
     opened: int = 0  # of those, by this caller
     numbers: Iterator[int] = field(default_factory=lambda: itertools.count(2, 2))
 
-    def send(self, kind: Kind, stream: int = 0, body: bytes | memoryview = b"") -> None:
+    def send(self, kind: FrameKind, stream: int = 0, body: bytes | memoryview = b"") -> None:
         self.connection.send(RelayFrame(kind, stream, body).encode())
 
 
@@ -41,6 +41,7 @@ class Switchboard:
     def __init__(self) -> None:
         self.callers: dict[Connection, Caller] = {}
         self.agents: dict[str, Caller] = {}  # those that streams can be opened to
+        self.carried = 0  # bytes
 
     def receive(self, connection: Connection, data: bytes | memoryview, now: float) -> None:
         frame, caller = decode(data), self.callers.get(connection)
@@ -48,19 +49,21 @@ class Switchboard:
             return
         if caller is None:
             caller = self.callers[connection] = Caller(connection, now)
+            self.agents.pop(connection.peer, None)  # as at its peers, the later of two processes is the site
         caller.heard_at = now
 
         kind, number, body = frame
-        if kind == Kind.PING:
+        if kind == FrameKind.PING:
             if not is_asker(connection.peer):
-                self.agents[connection.peer] = caller
-            caller.send(Kind.PING)
-        elif kind == Kind.OPEN:
+                self.agents.setdefault(connection.peer, caller)
+            caller.send(FrameKind.PING)
+        elif kind == FrameKind.OPEN:
             self._open(caller, number, bytes(body[:LONGEST_NAME]).decode(errors="replace"))
         elif number in caller.streams:
             other, its_number = caller.streams[number]
-            if kind == Kind.DATA:
-                other.send(Kind.DATA, its_number, body)
+            if kind == FrameKind.DATA:
+                other.send(FrameKind.DATA, its_number, body)
+                self.carried += len(body)
             else:
                 self._close(caller, number)
 
@@ -71,7 +74,7 @@ class Switchboard:
             del self.agents[connection.peer]
         for number in list(caller.streams):
             self._close(caller, number)
-            caller.send(Kind.CLOSE, number)  # it may only have been slow
+            caller.send(FrameKind.CLOSE, number)  # it may only have been slow
 
     def forget_silent(self, since: float) -> None:
         for caller in list(self.callers.values()):
@@ -83,20 +86,20 @@ class Switchboard:
             return
         agent = self.agents.get(name)
         if agent is None or agent is caller:
-            caller.send(Kind.CLOSE, number, ABSENT)
+            caller.send(FrameKind.CLOSE, number, ABSENT)
             return
         if caller.opened >= MAX_OPENED or max(len(agent.streams), len(caller.streams)) >= MAX_STREAMS:
-            caller.send(Kind.CLOSE, number, TOO_MANY)
+            caller.send(FrameKind.CLOSE, number, TOO_MANY)
             return
 
         its_number = next(free % NUMBERS for free in agent.numbers if free % NUMBERS not in agent.streams)
         caller.streams[number], agent.streams[its_number] = StreamEnd(agent, its_number), StreamEnd(caller, number)
         caller.opened += 1
-        agent.send(Kind.OPEN, its_number)
+        agent.send(FrameKind.OPEN, its_number)
 
     def _close(self, caller: Caller, number: int) -> None:
         """Tells the other end."""
         other, its_number = caller.streams.pop(number)
         del other.streams[its_number]
         (caller if number % 2 else other).opened -= 1
-        other.send(Kind.CLOSE, its_number)
+        other.send(FrameKind.CLOSE, its_number)

@@ -5,7 +5,6 @@ import signal
 import socket
 import time
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import psutil
@@ -17,8 +16,8 @@ from organisations import Organisations, X
 import peerfuse
 from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.config.roster import Peer
-from peerfuse.agents.protocol import messages
-from peerfuse.agents.protocol.link import End
+from peerfuse.agents.protocol.codec import encode
+from peerfuse.agents.protocol.messages import News
 from peerfuse.agents.protocol.questions import STATUS
 from peerfuse.client.asker_files import Access
 from peerfuse.client.connection import Connection, Route
@@ -67,8 +66,8 @@ def test_status_names_each_cause(three, monkeypatch):
     assert "wrong key" in cause(replace(roster, agents={"north": Peer(north.address, keys.public)}), keys)
     assert "refused" in cause(replace(roster, agents={"north": Peer(f"127.0.0.1:{free_port()}", north.key)}), keys)
     assert "another swarm name" in cause(replace(roster, name="other"), keys)
-    monkeypatch.setattr("peerfuse.agents.protocol.asker.End", partial(End, versions=(99,)))
-    assert "protocol version 2, not 99; it must upgrade" in cause(roster, keys)
+    monkeypatch.setattr("peerfuse.agents.protocol.asker.SPOKEN", (99,))
+    assert "protocol version 3, not 99; it must upgrade" in cause(roster, keys)
     monkeypatch.setattr(socket, "getaddrinfo", no_such_name)
     assert "name lookup failed" in cause(roster, keys)
 
@@ -85,11 +84,12 @@ def test_a_client_with_no_key_gets_nothing(three):
 def test_agent_messages_and_garbage_from_an_asker_change_nothing(three):
     agent, draws = psutil.Process(three.running["north"].pid), random.Random(0)
     connection = Connection(Access(three.roster(), three.keys()))
-    forged = messages.encode(messages.News([Record("south", 2**62, 1, (), {}, {})]))
+    forged = encode(News([Record("south", 2**62, 1, (), {}, {})]))
 
     def send_garbage(line):
-        for _ in range(250):
-            line.asker._links["north"].send(draws.choice([forged, forged[:-9], draws.randbytes(60)]), time.monotonic())
+        link = line.asker._links.get("north")  # the agent's reply to earlier garbage may have closed it
+        for _ in range(250 if link else 0):
+            link.send(draws.choice([forged, forged[:-9], draws.randbytes(60)]), time.monotonic())
             line.asker._outbox.send("north", draws.randbytes(draws.choice([5, 200])))
 
     def flood(count):
@@ -97,6 +97,7 @@ def test_agent_messages_and_garbage_from_an_asker_change_nothing(three):
             wait(connection.asking_agent(STATUS, NoOptions(), Route("north", only=True)))
             line = connection._line(connection._process())
             line._poller.post(lambda line=line: send_garbage(line))
+            line._call_back()
         return agent.memory_info().rss
 
     warm = flood(10_000)

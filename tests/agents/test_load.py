@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 
 from peerfuse import Site
-from peerfuse.agents.protocol import opener
-from peerfuse.agents.protocol.faults import Faults
-from peerfuse.agents.simulation.asking_errands import predicting
+from peerfuse.agents.protocol.node import opener
+from peerfuse.agents.protocol.questions import Faults
 from peerfuse.agents.simulation.sites import Line, line_swarm
-from peerfuse.agents.simulation.trial import check_answer
 from peerfuse.experts.site import load_site
-from peerfuse.fusion import jobs as job_table
-from peerfuse.fusion.predict.options import Fusion
 from peerfuse.fusion.runtime.packing import open_parcel
+from peerfuse.fusion.survey.job import SURVEY
+from peerfuse.jobs.predict.errands import predicting
+from peerfuse.jobs.predict.job import PREDICT
+from peerfuse.jobs.predict.options import Fusion
+from peerfuse.launcher.simulate.trial import check_answer
 
 CALLS = []
 
@@ -91,6 +92,20 @@ def test_one_job_s_bad_rows_never_show_in_another_s_answer():
         {"a001": "the model raised ValueError: can't take 222"},
     ]
     answers(sim, [jobs[1], jobs[3]])
+
+
+def test_rows_that_are_asked_again_alone_count_once_against_a_rate():
+    sim = line_swarm(3, 0)
+    sim.sites["a001"] = load_site("a001", Site(Watched(1), rows_per_minute=16))
+    for name in sim.roster.agents:
+        sim.start(name)
+    sim.run(10)
+    sim.model_seconds["a001"] = 0.1
+    jobs = [submit(sim, [x]) for x in (-1, *range(100, 110))]
+    sim.run(3)
+    assert [abstentions(job)["a001"][-3:] for _, job in jobs[1:]] == [str(x) for x in range(100, 110)]
+    assert len(timed(sim, [-1] * 5)[1]) == 3
+    assert len(timed(sim, [-1] * 5)[1]) == 2
 
 
 def test_bad_options_fail_only_their_own_job():
@@ -174,7 +189,9 @@ def test_a_slow_link_is_kept_busy_and_a_small_job_still_gets_through():
     while not bulk[-1][1].answer:
         beside.append(timed(sim, [-1])[0])
     terms_alone = 10 * 50_000 * 16 / SLOW_LINK.bytes_per_second
-    assert sim.now - began < 1.25 * terms_alone and np.quantile(beside, 0.9) < 0.3
+    assert sim.now - began < 1.25 * terms_alone
+    assert np.median(beside) < 0.2
+    assert max(beside) < 0.5
     answers(sim, bulk)
 
 
@@ -199,10 +216,10 @@ def test_a_far_site_does_not_relay_between_two_near_ones():
         took, _ = timed(sim, [-1])
         sim.run(2)
     assert took < 0.35
-    for via in sim.roster.agents:
+    for via in ("a001", "a002"):
         _, job = submit(sim, [-1], via=via)
         sim.run(3)
-        assert job.answer.report.root != "a000"
+        assert {"a001", "a002"} in map(set, job.answer.report.edges)
 
 
 def test_a_bulk_job_waits_for_its_ration_and_a_small_one_does_not():
@@ -233,7 +250,8 @@ def test_agents_that_are_all_short_of_processor_give_nobody_up():
 @pytest.mark.parametrize("stalled", ["a000", "a001"])  # the agent asked, and another
 @pytest.mark.parametrize("imported", [False, True])
 def test_an_agent_that_must_load_a_slow_library_is_waited_for(monkeypatch, stalled, imported):
-    monkeypatch.setattr(job_table, "JOBS", [replace(job, slow_import="library") for job in job_table.JOBS])
+    monkeypatch.setitem(vars(PREDICT), "slow_import", "library")
+    monkeypatch.setitem(vars(SURVEY), "slow_import", "library")
     sim = started()
     monkeypatch.setattr(sim.nodes[stalled], "_is_imported", lambda module: imported)
     sim.model_seconds[stalled] = 1

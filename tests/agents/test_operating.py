@@ -9,8 +9,7 @@ import pytest
 import urllib3
 import yaml
 from helpers import COMMAND, ROOT, cli, free_port, wait_for, with_test_modules
-from organisations import Organisations, X, wait_for_more
-from prometheus_client.parser import text_string_to_metric_families
+from organisations import Organisations, X, get, metric, wait_for_more
 
 import peerfuse
 from peerfuse.agents.config.keys import KeyPair
@@ -38,16 +37,6 @@ def three(running):
     for name in SITES:
         running.set_site(name, metrics=running.metrics[name])
     running.publish(*SITES)
-
-
-def get(address, path):
-    return urllib3.request("GET", f"http://{address}{path}", retries=False)
-
-
-def metric(address, name, **labels):
-    families = text_string_to_metric_families(get(address, "/metrics").data.decode())
-    samples = [each for family in families for each in family.samples if each.name == f"peerfuse_{name}"]
-    return sum(each.value for each in samples if labels.items() <= each.labels.items())
 
 
 def status(them, *flags, code, key="asker.key"):

@@ -20,10 +20,10 @@ from organisations import Organisations, X, wait_for_more
 
 import peerfuse
 from peerfuse.agents.config.keys import KeyPair
-from peerfuse.agents.protocol.asker_links import asker_peer
-from peerfuse.agents.relay.frames import HEADER, Kind, RelayFrame, decode
+from peerfuse.agents.protocol.links.asker_links import asker_peer
 from peerfuse.agents.relay.switchboard import MAX_OPENED, Switchboard
-from peerfuse.agents.runtime.proxies import connect_through
+from peerfuse.agents.transport.proxy import connect_through
+from peerfuse.agents.transport.relay_frames import HEADER, FrameKind, RelayFrame, decode
 
 SITES = ("east", "north", "west")
 PASSWORD = "s3cret-word"
@@ -65,7 +65,10 @@ def proxy():
     server.daemon_threads, server.carried = True, defaultdict(bytearray)
     server.url = lambda scheme, password=PASSWORD: f"{scheme}://user:{password}@127.0.0.1:{server.server_address[1]}"
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    yield server
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("no_proxy", raising=False)
+        patch.delenv("NO_PROXY", raising=False)
+        yield server
     server.shutdown()
 
 
@@ -107,6 +110,11 @@ def test_a_wrong_password_is_named_and_not_shown(closed, proxy):
     with closed.connect(proxy=proxy.url("http", "wrong-word")) as swarm, pytest.raises(peerfuse.NoQuorum) as caught:
         swarm.predict(X)
     assert "407" in str(caught.value.missing) and "wrong-word" not in f"{caught.value} {caught.value.missing}"
+
+
+def test_a_host_in_no_proxy_is_dialled_directly(closed, proxy, monkeypatch):
+    monkeypatch.setenv("no_proxy", "example.org,127.0.0.1")
+    closed.expect(*SITES, proxy=proxy.url("http", "wrong-word"))
 
 
 def test_a_relay_serves_only_listed_keys_and_dials_nobody(closed):
@@ -162,7 +170,7 @@ def test_a_direct_link_is_preferred(tmp_path, proxy):
 
 @pytest.mark.parametrize("host, named", [("east.test", b"east.test"), ("::1", b"[::1]")])
 @pytest.mark.parametrize(
-    "packets", [[b"HTTP/1.1 200 OK\r\n\r\nhello"], [b"HTTP/1.0 200 OK\r\n", b"Via: p\r\n\r\nhello"]]
+    "packets", [[b"HTTP/1.1 204 No Content\r\n\r\nhello"], [b"HTTP/1.0 200 OK\r\n", b"Via: p\r\n\r\nhello"]]
 )
 def test_a_tunnel_begins_just_after_the_proxy_s_head_however_that_is_cut(packets, host, named):
     def answer():
@@ -177,7 +185,7 @@ def test_a_tunnel_begins_just_after_the_proxy_s_head_however_that_is_cut(packets
         asked = pool.submit(answer)
         with connect_through(f"http://me:p%40ss@127.0.0.1:{listener.getsockname()[1]}", host, 7400, 30) as far:
             assert far.recv(100) == b"hello"
-    assert asked.result().startswith(b"CONNECT " + named + b":7400 ")
+    assert asked.result().startswith(b"CONNECT %s:7400 HTTP/1.1\r\nHost: %s:7400\r\n" % (named, named))
     assert base64.b64encode(b"me:p@ss") in asked.result()
 
 
@@ -192,19 +200,20 @@ class Line:
 def test_a_stream_joins_two_parties_and_no_third():
     board, north, south, asker = Switchboard(), Line("north"), Line("south"), Line(asker_peer("app", "key", "1"))
     for line in (north, south, asker):
-        board.receive(line, RelayFrame(Kind.PING).encode(), 0)
-    board.receive(asker, RelayFrame(Kind.OPEN, 1, b"north").encode(), 0)
+        board.receive(line, RelayFrame(FrameKind.PING).encode(), 0)
+    board.receive(asker, RelayFrame(FrameKind.OPEN, 1, b"north").encode(), 0)
     number = north.got[-1].stream
-    board.receive(asker, RelayFrame(Kind.DATA, 1, b"for north").encode(), 0)
+    board.receive(asker, RelayFrame(FrameKind.DATA, 1, b"for north").encode(), 0)
     for stream in (1, number):
-        board.receive(south, RelayFrame(Kind.DATA, stream, b"forged").encode(), 0)
-    board.receive(south, RelayFrame(Kind.OPEN, 1, asker.peer.encode()).encode(), 0)
-    assert north.got[-1] == (Kind.DATA, number, b"for north")
-    assert asker.got[-1].kind == Kind.PING and south.got[-1] == (Kind.CLOSE, 1, b"absent")
+        board.receive(south, RelayFrame(FrameKind.DATA, stream, b"forged").encode(), 0)
+    board.receive(south, RelayFrame(FrameKind.OPEN, 1, asker.peer.encode()).encode(), 0)
+    assert north.got[-1] == (FrameKind.DATA, number, b"for north")
+    assert asker.got[-1].kind == FrameKind.PING and south.got[-1] == (FrameKind.CLOSE, 1, b"absent")
     board.forget(asker)
-    assert north.got[-1] == (Kind.CLOSE, number, b"")
+    assert north.got[-1] == (FrameKind.CLOSE, number, b"")
 
 
+@pytest.mark.slow
 def test_fuzzed_frames_leave_the_switchboard_whole_and_its_memory_flat():
     draws, board = random.Random(0), Switchboard()
     lines = [Line(name) for name in ("north", "north", "south", asker_peer("app", "key", "1"))]

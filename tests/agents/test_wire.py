@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from test_simulation import overhear, started, voters
 
-from peerfuse.agents.protocol import link, messages
-from peerfuse.agents.protocol.awareness import Awareness
+from peerfuse.agents.protocol import codec, messages
+from peerfuse.agents.protocol.links import link
+from peerfuse.agents.protocol.links.awareness import Awareness
 from peerfuse.fusion.runtime import packing
 
 PLAIN = st.recursive(
@@ -39,7 +40,7 @@ def test_arrays_come_back_as_they_were(array):
 )
 def test_the_decoder_gives_a_message_or_a_wire_error(data):
     with contextlib.suppress(packing.WireError):
-        assert isinstance(messages.decode(data), messages.KINDS)
+        assert isinstance(codec.decode(data), (*messages.KINDS, messages.Repeat))
 
 
 @pytest.mark.parametrize(
@@ -63,9 +64,9 @@ def test_input_past_a_limit_is_refused(head):
 def test_damaged_copies_of_real_messages_leave_the_swarm_answering(caplog):
     caplog.set_level(logging.CRITICAL, "peerfuse")
     sim, draws = started(3, topology="line"), random.Random(0)
-    heard = overhear(sim, (messages.Start, messages.Term))
-    voters(sim)
-    samples, sim.on_frame = [messages.encode(message) for _, _, message in heard], lambda *_: None
+    heard = overhear(sim, (messages.Start, messages.Repeat, messages.Term))
+    voters(sim), voters(sim)
+    samples, sim.on_frame = [codec.encode(message) for _, _, message in heard], lambda *_: None
     for _ in range(4000):
         data = bytearray(draws.choice(samples))
         for _ in range(draws.randint(1, 3)):

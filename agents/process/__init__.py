@@ -1,0 +1,1 @@
+"""The agent's process: its loop, its log and its metrics."""

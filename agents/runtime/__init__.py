@@ -1,1 +1,0 @@
-"""The agent's process, its threads and its sockets."""
