@@ -1,1 +1,1 @@
-"""What an asker runs: the swarm as it sees it, its connection, results and models."""
+"""Asking a swarm, with no word of any one job."""

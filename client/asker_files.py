@@ -22,6 +22,11 @@ class Access(NamedTuple):
     keys: KeyPair
     proxy: str | None = None
 
+    @property
+    def is_site(self) -> bool:
+        """Whether the key is an agent's, which is good only for `status`."""
+        return self.keys.public in self.roster.agent_by_key
+
     def __repr__(self) -> str:
         return f"Access({self.roster.name!r}, {self.keys!r})"  # a proxy's address may hold a password
 
@@ -38,8 +43,6 @@ class AskerFiles:
         self._marks = self._present_marks()
         file = read_settings(SwarmFile, self.swarm)
         roster, keys = file.roster(self.swarm.parent), KeyPair.read(self.key)
-        if keys.public in roster.agent_by_key:
-            raise InputError(f"{self.key} is an agent's key; asking needs a key of its own, listed under [askers.NAME]")
         if not roster.entry_points:
             raise InputError("no agent has an `address`, and there is no relay, so none can be asked")
 

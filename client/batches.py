@@ -8,16 +8,15 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple
 
-from peerfuse.agents.protocol.link import SMALL_BYTES
-from peerfuse.agents.protocol.messages import Answer
+from peerfuse.agents.protocol.links.link import SMALL_BYTES
+from peerfuse.agents.protocol.messages import OVERRAN, Answer
 from peerfuse.client.batch_sizes import LARGEST, Limits
 from peerfuse.client.connection import ANY_ROUTE, Reply, Route, reply_to
 from peerfuse.client.lineup import Lineup
+from peerfuse.client.long_work.stages import Progress
 from peerfuse.client.session import Asked, Session
-from peerfuse.client.stages import Progress
 from peerfuse.client.waiting import Waiting, blocking
 from peerfuse.errors import NoQuorum
-from peerfuse.experts.vote import OVERRAN
 from peerfuse.fusion.runtime.job import Job, Options, Outcome
 from peerfuse.tables.rows import Rows
 
@@ -85,7 +84,7 @@ class _Batches(Generic[Options, Outcome]):
     def _send_more(self) -> Waiting[None]:
         session, rows = self.session, self.asked.rows
         lineup = yield from session.finding_lineup(self.route.via)
-        per_minute = min([own.rows_per_minute or math.inf for own in lineup.profiles.values()], default=math.inf)
+        per_minute = lineup.rows_per_minute
         most = max(1, int(min(LARGEST, BATCH_CELLS / self.cells_per_row)))
         if len(rows) <= min(SMALL_ROWS, most, per_minute) and rows.nbytes <= SMALL_BYTES:
             yield from self._send(self.unsent.pop(), small=True)
@@ -118,8 +117,7 @@ class _Batches(Generic[Options, Outcome]):
         try:
             reply = yield from reply_to(self.job, batch.future)
         except NoQuorum as error:
-            overran = {name: math.inf for name, why in error.missing.items() if why.startswith(OVERRAN)}
-            if overran and self._was_too_large(batch, overran):
+            if error.code == OVERRAN and self._was_too_large(batch, dict.fromkeys(error.missing, math.inf)):
                 return None
             raise
 

@@ -5,12 +5,16 @@ import os
 import threading
 import weakref
 from concurrent.futures import Future
-from typing import Generic, NamedTuple
+from dataclasses import replace
+from typing import Any, Generic, NamedTuple
 
+from peerfuse._features import imported
 from peerfuse.agents.config.roster import Roster
 from peerfuse.agents.protocol.messages import Answer, Ask, Report
+from peerfuse.agents.protocol.node.inspection import INSPECT
+from peerfuse.agents.protocol.questions import ONLY_STATUS, STATUS
 from peerfuse.client.asker_files import Access, AskerFiles
-from peerfuse.client.line import Line
+from peerfuse.client.io_thread import Line
 from peerfuse.client.waiting import Waiting, wait
 from peerfuse.errors import InputError, PeerfuseError
 from peerfuse.fusion.runtime.job import Job, Options, Outcome, Question
@@ -27,6 +31,7 @@ class Route(NamedTuple):
     masked: bool = False  # even if the swarm file doesn't say so
     small: bool = False  # it goes ahead of bulk jobs, and may share an attempt
     within: float | None = None  # seconds, after which a model that has not answered loses its vote
+    target: str = ""  # the one that it is about, where the swarm has several
 
 
 ANY_ROUTE = Route()
@@ -83,14 +88,29 @@ class Connection:
     def submit(
         self, question: Question[Options, Outcome], options: Options, route: Route, seconds: float | None = None
     ) -> Future[Answer]:
-        via, only, schedule, masked, small, within = route
+        via, only, schedule, masked, small, within, target = route
         roster = self.roster
+        if self.access.is_site and question not in (STATUS, INSPECT):
+            raise InputError(ONLY_STATUS)
         if via is not None and via not in roster.entry_points:
             raise InputError(
                 f"{via!r} is not an agent that can be dialled; choose from {', '.join(roster.entry_points)}"
             )
         number, seconds = next(self._jobs), seconds or roster.deadline
-        ask = Ask(number, question.name, parcel(options), seconds, schedule, masked or roster.masked, small, within)
+        masked, needs = masked or roster.masked, needs_of(question, getattr(options, "rule", None))
+        ask = Ask(
+            number,
+            question.name,
+            parcel(options),
+            seconds,
+            schedule,
+            masked,
+            small,
+            within,
+            needs,
+            roster.site_names,
+            target,
+        )
         process = self._process()
         with process.lock:
             return self._line(process).submit(ask, via, only)
@@ -113,10 +133,35 @@ class Connection:
         return process.lines[-1]
 
 
+class TargetConnection(Connection):
+    """Another's connection, for jobs about one of the swarm's several targets."""
+
+    def __init__(self, whole: Connection, target: str) -> None:
+        self._whole, self._target = whole, target
+
+    @property
+    def roster(self) -> Roster:
+        return replace(self._whole.roster, target=self._target)
+
+    @property
+    def window(self) -> float:
+        return self._whole.window
+
+    def submit(
+        self, question: Question[Options, Outcome], options: Options, route: Route, seconds: float | None = None
+    ) -> Future[Answer]:
+        return self._whole.submit(question, options, route._replace(target=self._target), seconds)
+
+
+def needs_of(question: Question[Any, Any], rule: str | None) -> dict[str, int]:
+    """The features that a member must have. None for a job that even those of the last release can take part in."""
+    return imported().needed_for(None if question.mixes else question.name, rule)
+
+
 def reply_to(job: Job[Options, Outcome], future: Future[Answer]) -> Waiting[Reply[Outcome]]:
     answer = yield from _answer(future)
     assert answer.outcome is not None and answer.report is not None
-    return Reply(open_parcel(answer.outcome, job.outcome), answer.report)
+    return Reply(open_parcel(answer.outcome.copy(), job.outcome), answer.report)  # so that its arrays are writable
 
 
 def _answer(future: Future[Answer]) -> Waiting[Answer]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from peerfuse._types import Array
 from peerfuse.client.session import Session
-from peerfuse.fusion.formats.model_file import Stored
+from peerfuse.fusion.runtime.model_file import Stored
 
 if TYPE_CHECKING:
     from peerfuse.client.estimator import FusedModel
@@ -32,4 +32,5 @@ def completed(
     roster, limits = session.roster, None
     if roster.target_range and not stored.info.classes:
         limits = tuple(limit if math.isfinite(limit) else None for limit in roster.target_range)
-    return as_estimator(stored.described(missing=missing, target=roster.target, target_range=limits), trace)
+    stored = stored.described(missing=missing, target=roster.target, target_range=limits)
+    return as_estimator(stored, trace, session.encoder if stored.info.encoding else None)

@@ -1,11 +1,13 @@
 """What an asker knows about the sites that are present, and fitting its rows to them."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from peerfuse.errors import InputError, warn
-from peerfuse.fusion.facts import Facts
+from peerfuse.fusion.runtime.facts import Facts
+from peerfuse.fusion.runtime.job import facts_about
 from peerfuse.fusion.survey.profile import Profile
 from peerfuse.tables.names import column_key, match_names
 from peerfuse.tables.rows import Rows
@@ -21,8 +23,22 @@ class Lineup:
     warnings: tuple[str, ...]
     _choices: dict[Any, Choice] = field(default_factory=dict)  # the last one made
 
+    @cached_property
+    def is_fitted(self) -> bool:
+        return not self.profiles or any(profile.kind != "untrained" for profile in self.profiles.values())
+
+    @cached_property
+    def rows_per_minute(self) -> float:
+        """The strictest of the sites' limits."""
+        return min([own.rows_per_minute or math.inf for own in self.profiles.values()], default=math.inf)
+
+    def about(self, target: str) -> "Lineup":
+        facts = facts_about(self.facts, target)
+        profiles = {name: own for name, own in self.profiles.items() if name not in facts.excluded}
+        return replace(self, facts=facts, profiles=profiles, _choices={})
+
     def require_fitted(self) -> None:
-        if self.profiles and all(profile.kind == "untrained" for profile in self.profiles.values()):
+        if not self.is_fitted:
             raise InputError(
                 f"site {min(self.profiles)}: the model has not been fitted, or there is none; "
                 "fit it, or make one from the sites' rows with `train`, or with `distill` and use_labels"
@@ -48,7 +64,9 @@ class Lineup:
         """Whether the columns selected for `other` are all that these sites need."""
         return bool(other._unnamed) or (not self._unnamed and self._wanted.keys() <= other._wanted.keys())
 
-    def select(self, rows: Rows, target: str | None, source: str = "the rows", spare: tuple[str, ...] = ()) -> Rows:
+    def select(
+        self, rows: Rows, targets: tuple[str, ...], source: str = "the rows", spare: tuple[str, ...] = ()
+    ) -> Rows:
         """Only the columns that models take, under the names that they use: the rest never leaves the asker."""
         if rows.shape:
             return rows
@@ -60,9 +78,9 @@ class Lineup:
                 site = self._wanted[order[0]]
                 raise InputError(f"site {site} takes {len(order)} columns, but the rows have {len(rows.names)}")
             rows = replace(rows.select(rows.names, order), named=True)
-        key = rows.names, rows.named, target, spare
+        key = rows.names, rows.named, targets, spare
         if (choice := self._choices.get(key)) is None:
-            choice = self._choose(rows, target, source, spare)
+            choice = self._choose(rows, targets, source, spare)
             self._choices.clear()
             self._choices[key] = choice
         chosen = rows.select(*choice)
@@ -74,7 +92,7 @@ class Lineup:
         by_position = {name for place, name in enumerate(rows.names) if str(place) in texts}
         return by_position | set(match_names(texts, rows.names).values()) | texts
 
-    def _choose(self, rows: Rows, target: str | None, source: str, spare: tuple[str, ...]) -> Choice:
+    def _choose(self, rows: Rows, targets: tuple[str, ...], source: str, spare: tuple[str, ...]) -> Choice:
         found = match_names(self._wanted, rows.names)
         if len(found) < len(self._wanted):
             absent = next(column for column in self._wanted if column not in found)
@@ -84,7 +102,7 @@ class Lineup:
             )
         if not self._unnamed:
             return tuple(found.values()), tuple(found)
-        dropped = {*match_names([target] if target else [], rows.names).values(), *spare} - set(found.values())
+        dropped = {*match_names(targets, rows.names).values(), *spare} - set(found.values())
         kept = [name for name in rows.names if name not in dropped and not name.startswith("Unnamed: ")]
         for site, width in self._unnamed.items():
             if width not in (None, len(kept)):

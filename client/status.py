@@ -2,16 +2,19 @@
 
 from typing import Any
 
-from peerfuse.agents.config.summary import summarise
-from peerfuse.agents.protocol.inspection import INSPECT, InspectOptions, SiteStatus
+import pandas as pd
+
+from peerfuse.agents.config.differences import summarise
+from peerfuse.agents.protocol.node.inspection import INSPECT, InspectOptions, SiteStatus
 from peerfuse.agents.protocol.questions import STATUS, View
 from peerfuse.client.connection import Route
-from peerfuse.client.session import HasSession, Session
+from peerfuse.client.display.html import notebook_table
+from peerfuse.client.session import Session
 from peerfuse.client.waiting import Waiting, blocking
 from peerfuse.errors import NoQuorum, PeerfuseError, warn
 from peerfuse.fusion.runtime.job import NoOptions
 from peerfuse.fusion.runtime.seat import voters_needed
-from peerfuse.fusion.survey.survey import SURVEY, SurveyOptions
+from peerfuse.fusion.survey.job import SURVEY, SurveyOptions
 
 
 def glancing(session: Session, via: str | None = None, only: bool = False) -> Waiting[View]:
@@ -22,51 +25,36 @@ def glancing(session: Session, via: str | None = None, only: bool = False) -> Wa
 glance = blocking(glancing)
 
 
-class Status(HasSession):
-    def looking(self, via: str | None = None) -> Waiting[dict[str, Any]]:
-        """Look at the swarm through one agent.
+def looking(session: Session, via: str | None = None) -> Waiting[dict[str, Any]]:
+    unreachable: dict[str, str] = {}
+    try:
+        view = yield from glancing(session, via, only=via is not None)
+    except NoQuorum as error:
+        if via is None:
+            raise
+        unreachable = error.missing
+        view = yield from glancing(session)
+        warn(f"{via} can't be reached ({unreachable.get(via)}), so {view.asked} was asked")
 
-        Args:
-            via: The agent to ask. If it can't be reached, another is asked, with a warning.
-
-        Returns:
-            Who was `asked`, and `unreachable` if that was not `via`; who is `up`, and who is `missing` and why; the
-            `quorum`, and whether it `has_quorum`; whether this asker `can_predict`, or `why_not`; the `root` and the
-            edges of the `tree` that a job would use; the `round_trips` of links in seconds, and the `links_down`; and
-            for each of the `sites` its `version`, its model's `fingerprint`, whether it `offers_votes` to this asker,
-            why it has `no_vote`, how its swarm file `differs`, and its `privacy_left`.
-        """
-        session, unreachable = self.session, {}
-        try:
-            view = yield from glancing(session, via, only=via is not None)
-        except NoQuorum as error:
-            if via is None:
-                raise
-            unreachable = error.missing
-            view = yield from glancing(session)
-            warn(f"{via} can't be reached ({unreachable.get(via)}), so {view.asked} was asked")
-
-        sites: dict[str, SiteStatus] = {}
-        try:
-            route = Route(view.asked, small=True)
-            options = InspectOptions(swarm_file=None if session.local else summarise(session.roster))
-            inspection, report = yield from session.connection.asking(INSPECT, options, route)
-            sites = inspection.sites
-            if report.members != list(view.tree.members):
-                view = yield from glancing(session, view.asked)
-            why_not = yield from _obstacle(session, view, sites, route)
-        except PeerfuseError as error:
-            why_not = str(error)
-        return _as_dict(session, view, sites, why_not) | {"unreachable": unreachable}
-
-    status = blocking(looking)
+    sites: dict[str, SiteStatus] = {}
+    try:
+        route = Route(view.asked, small=True)
+        options = InspectOptions(swarm_file=None if session.local else summarise(session.roster))
+        inspection, report = yield from session.connection.asking(INSPECT, options, route)
+        sites = inspection.sites
+        if report.members != list(view.tree.members):
+            view = yield from glancing(session, view.asked)
+        why_not = yield from _obstacle(session, view, sites, route)
+    except PeerfuseError as error:
+        why_not = str(error)
+    return _as_dict(session, view, sites, why_not) | {"unreachable": unreachable}
 
 
 def _obstacle(session: Session, view: View, sites: dict[str, SiteStatus], route: Route) -> Waiting[str | None]:
     """What would stop a prediction. The survey that it needs raises whatever would stop that."""
     no_vote = {name: site.no_vote for name, site in sites.items() if site.no_vote}
     needed = voters_needed(view.quorum, session.roster.masked or view.masked)
-    if len(sites) - len(no_vote) >= needed:
+    if len(sites) - len(no_vote) >= needed and not session.connection.access.is_site:
         survey, _ = yield from session.connection.asking(SURVEY, SurveyOptions(), route)
         for name, why in survey.facts.excluded.items():
             if name in sites and name not in no_vote:
@@ -93,3 +81,28 @@ def _as_dict(session: Session, view: View, sites: dict[str, SiteStatus], why_not
         "links_down": [list(link) for link in view.links_down],
         "sites": {name: sites[name].model_dump(mode="json", exclude={"round_trips"}) for name in sorted(sites)},
     }
+
+
+def notebook_view(session: Session) -> str:
+    """The sites, as a table."""
+    roster = session.roster
+    summary = f"The swarm {roster.name}: quorum {roster.quorum}, rule {roster.rule}"
+    notes = [f"{summary}, masked." if roster.masked else f"{summary}."]
+    try:
+        profiles = session.lineup(fresh=True).profiles
+    except PeerfuseError as error:
+        profiles = {}
+        notes.append(f"It doesn't answer: {error}")
+
+    lines = {name: {"present": "no"} for name in roster.agents}
+    for name, own in profiles.items():
+        lines[name] = {
+            "present": "yes",
+            "model": own.kind,
+            "columns": str(len(own.columns) if own.columns else own.width or ""),
+            "classes": str(len(own.classes) or ""),
+            "fingerprint": own.fingerprint,
+            "allows": ", ".join(own.allow),
+        }
+    frame = pd.DataFrame(list(lines.values()), pd.Index(list(lines), name="site"))
+    return notebook_table(frame, *notes, most_rows=None)

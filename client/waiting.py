@@ -7,15 +7,67 @@ stops waiting closes the generator, which cancels its futures, and with them its
 import asyncio
 import contextlib
 from collections.abc import Callable, Generator
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from peerfuse.client.cancelling import Cancellation
+from peerfuse.errors import PeerfuseError
 
 T = TypeVar("T")
+
+
+class Cancellation:
+    """Whoever waits on behalf of the call sets `on_cancel` to be woken, and calls `check`."""
+
+    def __init__(self) -> None:
+        self.on_cancel: Callable[[], object] = lambda: None
+        self._cancelled = False
+
+    @classmethod
+    def current(cls) -> "Cancellation":
+        return _CURRENT.get(None) or cls()
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        self.on_cancel()
+
+    def check(self) -> None:
+        if self._cancelled:
+            raise PeerfuseError("the call was cancelled")
+
+
+_CURRENT: ContextVar[Cancellation] = ContextVar("cancellation")
+
+
+async def in_thread(call: Callable[[], T]) -> T:
+    """In a thread of its own, not one of the application's. Cancelling the task ends the job that it waits for."""
+    cancellation = Cancellation()
+
+    def run() -> T:
+        _CURRENT.set(cancellation)
+        return call()
+
+    pool = ThreadPoolExecutor(1)
+    try:
+        return await asyncio.wrap_future(pool.submit(run))
+    except asyncio.CancelledError:
+        cancellation.cancel()
+        raise
+    finally:
+        pool.shutdown(wait=False)
+
+
 P = ParamSpec("P")
 Waiting = Generator[Future[Any], None, T]
+
+
+class Pending(Future[T]):
+    """A future that is told how it is waited for: by a thread that blocks, and could do the work itself, or not."""
+
+    def __init__(self, on_block: Callable[[Future[T]], None], on_await: Callable[[], None]) -> None:
+        super().__init__()
+        self.on_block, self.on_await = on_block, on_await
 
 
 def wait(waiting: Waiting[T]) -> T:
@@ -25,6 +77,8 @@ def wait(waiting: Waiting[T]) -> T:
             future = next(waiting)
             cancellation.on_cancel = future.cancel
             cancellation.check()
+            if isinstance(future, Pending):
+                future.on_block(future)
             with contextlib.suppress(CancelledError):
                 future.result()
             cancellation.check()
@@ -37,7 +91,10 @@ def wait(waiting: Waiting[T]) -> T:
 async def awaited(waiting: Waiting[T]) -> T:
     try:
         while True:
-            await asyncio.wrap_future(next(waiting))
+            future = next(waiting)
+            if isinstance(future, Pending):
+                future.on_await()
+            await asyncio.wrap_future(future)
     except StopIteration as stop:
         return stop.value  # type: ignore[no-any-return]
     finally:

@@ -2,12 +2,13 @@
 
 import base64
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from html import escape
 
+import pandas as pd
 from matplotlib.figure import Figure
 
-from peerfuse.client.report.figures import figure_bytes
+from peerfuse.client.display.figures import figure_bytes
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """
@@ -23,6 +24,9 @@ th { vertical-align: bottom }
 td:not(:last-child) { white-space: nowrap }
 th:first-child, td:first-child { text-align: left }
 .strong { font-weight: 600 }
+dl { display: grid; grid-template-columns: max-content auto; gap: .1rem 1rem; font-size: .9rem }
+dt { color: #5b656e }
+dd { margin: 0; overflow-wrap: anywhere }
 img { width: 100% }
 """
 
@@ -53,6 +57,10 @@ def note(text: str) -> str:
     return f"<p class=note>{escape(text)}</p>"
 
 
+def facts(by_name: Mapping[str, str]) -> str:
+    return "<dl>" + "".join(f"<dt>{escape(name)}<dd>{escape(text)}" for name, text in by_name.items()) + "</dl>"
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], strong: Collection[int] = ()) -> str:
     """`strong` holds the places of the rows to stress."""
     lines = ["<tr>" + "".join(f"<th>{escape(name)}</th>" for name in header) + "</tr>"]
@@ -71,3 +79,17 @@ def _cell(value: object) -> str:
     if isinstance(value, float):
         return "" if math.isnan(value) else f"{value:.4g}"
     return "" if value is None else str(value)
+
+
+SHOWN_ROWS, SHOWN_COLUMNS = 20, 30
+
+
+def notebook_table(frame: pd.DataFrame, *notes: str, most_rows: int | None = SHOWN_ROWS) -> str:
+    """The table, and then a paragraph for each note."""
+    table = frame.to_html(max_rows=most_rows, max_cols=SHOWN_COLUMNS, float_format="{:.4g}".format, na_rep="", border=0)
+    paragraphs = "".join(f"<p>{escape(note)}</p>" for note in notes)
+    return f"<div>{table}{paragraphs}</div>"
+
+
+def missing_notes(missing: dict[str, str]) -> list[str]:
+    return [f"Site {name} is missing: {why}" for name, why in missing.items()]

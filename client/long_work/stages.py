@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from peerfuse._files import check_writable
-from peerfuse.client.cancelling import Cancellation
+from peerfuse.client.waiting import Cancellation
 from peerfuse.errors import InputError
-from peerfuse.fusion.formats.model_file import Stored, damaged
+from peerfuse.fusion.runtime.model_file import Stored, damaged
 
 Progress = Callable[[int, int], None]  # work done, and in all
 State = TypeVar("State")

@@ -1,0 +1,1 @@
+"""Showing things to people: in a terminal, a notebook or a page."""

@@ -1,1 +1,0 @@
-"""Pages and figures. They import matplotlib, so import them late."""
