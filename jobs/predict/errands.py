@@ -1,4 +1,4 @@
-"""The jobs that ask the sites' models."""
+"""Predictions in the simulator, and the survey that they rest on."""
 
 import random
 from collections.abc import Mapping
@@ -7,16 +7,15 @@ import numpy as np
 
 from peerfuse._types import Array
 from peerfuse.agents.config.roster import Roster
-from peerfuse.agents.simulation.closed_forms import agree, fuse_numbers, weighted_mean
-from peerfuse.agents.simulation.errands import Errand, Kind, Scene, Verdict, pooled_rows, some_x, votes
-from peerfuse.agents.simulation.nearness import Points, floor_of, mean_distance
-from peerfuse.agents.simulation.sites import Line
-from peerfuse.fusion.evaluate.poll import POLL_TO_CALIBRATE, POLL_TO_EVALUATE, Ballots, PollOptions
-from peerfuse.fusion.predict.options import Cigar, Fusion, PredictOptions
-from peerfuse.fusion.predict.predict import PREDICT
-from peerfuse.fusion.predictions import Numbers
-from peerfuse.fusion.rules.ballot import NumberBallot
-from peerfuse.fusion.survey.survey import SURVEY, Survey, SurveyOptions
+from peerfuse.agents.simulation.errand import Errand, Kind, Scene, Verdict, pooled_rows, some_x, votes
+from peerfuse.agents.simulation.oracle.closed_forms import agree, fuse_numbers, weighted_mean
+from peerfuse.agents.simulation.oracle.nearness import Points, floor_of, mean_distance
+from peerfuse.agents.simulation.sites import TWO_TARGETS, Line
+from peerfuse.fusion.survey.job import SURVEY, Survey, SurveyOptions
+from peerfuse.fusion.tasks import Numbers
+from peerfuse.jobs.predict.job import PREDICT
+from peerfuse.jobs.predict.options import Cigar, Fusion, PredictOptions
+from peerfuse.jobs.predict.several.job import PREDICT_SEVERAL, Fusions, SeveralOptions
 from peerfuse.tables.rows import Rows
 
 CIGAR_TOLERANCE = 0.05  # of the spread: it only climbs towards the peak
@@ -75,19 +74,19 @@ def _climb(draws: random.Random, roster: Roster) -> Errand[Fusion]:
     return predicting(some_x(draws, roster), "poe", Cigar(iterations=25))
 
 
-def _poll(draws: random.Random, roster: Roster) -> Errand[Ballots]:
-    x = some_x(draws, roster)
+def _predict_two_targets(draws: random.Random, roster: Roster) -> Errand[Fusions]:
+    x, rules = some_x(draws, roster), {target: draws.choice(["poe", "mean"]) for target in TWO_TARGETS}
 
-    def check(polled: Ballots, scene: Scene) -> Verdict:
-        absent = {name: ballot.failure for name, ballot in polled.by_site.items() if ballot.failure}
-        right = polled.by_site.keys() == scene.lines.keys()
-        for name, ballot in polled.by_site.items():
-            if right and name not in absent:
-                mean, std = scene.lines[name].predict(x[:, None])
-                right = isinstance(ballot, NumberBallot) and agree(ballot.predictions().mean, mean, std)
-        return Verdict(right, absent)
+    def check(fusions: Fusions, scene: Scene) -> Verdict:
+        first, second = (fusions.by_target[target] for target in TWO_TARGETS)
+        mirrored = second.model_copy(update={"said": Numbers(-second.said.outputs[:, 0], second.said.variance**0.5)})
+        verdicts = [
+            predicting(x, rule).check(own, scene) for own, rule in zip((first, mirrored), rules.values(), strict=True)
+        ]
+        return Verdict(all(own.right for own in verdicts), {**verdicts[0].absent, **verdicts[1].absent})
 
-    return Errand(draws.choice([POLL_TO_EVALUATE, POLL_TO_CALIBRATE]), PollOptions(rows=Rows.of(x[:, None])), check)
+    options = SeveralOptions(rows=Rows.of(x[:, None]), coverage=0.9, rules={key: (rules[key], None) for key in rules})
+    return Errand(PREDICT_SEVERAL, options, check)
 
 
 def _survey(draws: random.Random, roster: Roster) -> Errand[Survey]:
@@ -106,8 +105,8 @@ def _survey(draws: random.Random, roster: Roster) -> Errand[Survey]:
 KINDS = [
     Kind(_predict, "model"),
     Kind(_climb, "model", most_agents=4, how_often=0.2),
-    Kind(_poll, "model"),
     Kind(_predict, "model and rows"),
     Kind(_predict_by_support, "model and rows", how_often=2),
     Kind(_survey, "model and rows"),
+    Kind(_predict_two_targets, "two targets"),
 ]

@@ -8,15 +8,14 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from peerfuse._types import Array
-from peerfuse.client.calibrated import GivenCalibration, Tuning, tuning_for
-from peerfuse.client.labelled import fresh_lineup
 from peerfuse.client.lineup import Lineup
-from peerfuse.client.predicting import fuse
-from peerfuse.client.result import Result
 from peerfuse.client.session import Asked, Session
 from peerfuse.errors import InputError, warn
 from peerfuse.fusion.rules.table import check_rule
 from peerfuse.fusion.tasks import Classification, Task
+from peerfuse.jobs.predict.ask import fuse
+from peerfuse.jobs.predict.result import Result
+from peerfuse.jobs.predict.tuning import GivenCalibration, Tuning, tuning_for
 from peerfuse.tables.names import column_key, label, typed_labels
 
 COVERAGE = 0.5  # an estimator gives no intervals, and every calibration has rows enough for this
@@ -80,7 +79,6 @@ class LiveClassifier(ClassifierMixin, LiveModel):  # type: ignore[misc]
     @property
     def classes_(self) -> Array:
         """Sorted, as scikit-learn's metrics assume."""
-        assert isinstance(self.task, Classification)
         return np.sort(typed_labels(self.task.classes, self.task.text_labels))
 
     def predict(self, rows: Any) -> Array:
@@ -89,22 +87,26 @@ class LiveClassifier(ClassifierMixin, LiveModel):  # type: ignore[misc]
     def predict_proba(self, rows: Any) -> Array:
         """The columns stay those of `classes_`, even if the one site that knows a class has left."""
         result = self._ask(rows)
-        assert result.proba is not None and result.classes is not None
-        fixed = Classification(classes=tuple(map(label, self.classes_)))
-        present = [label(name) for name in result.classes]
-        if strangers := set(present) - set(fixed.classes):
+        assert result.classes is not None
+        fixed, present = (Classification(classes=tuple(map(label, each))) for each in (self.classes_, result.classes))
+        if strangers := set(present.classes) - set(fixed.classes):
             raise InputError(f"the swarm has gained the class {min(strangers)}; call `as_estimator` again")
-        return np.where(result.said.answered[:, None], fixed.widen(result.proba, present), np.nan)
+        return fixed.restate(result.said, present).proba
+
+
+LIVE_MODELS = {"regression": LiveRegressor, "classification": LiveClassifier}
 
 
 def live_model(
     session: Session, rule: str | None, calibration: GivenCalibration, threshold: float | None, positive: object
 ) -> LiveModel:
-    lineup = fresh_lineup(session, None)
+    if session.roster.has_several_targets:
+        raise InputError("the live estimator is for one target; for several, use `predict`, or `distill` a model")
+    lineup = session.fitted_lineup(fresh=True)
     tuning = tuning_for(session, rule, COVERAGE, calibration, threshold, positive)
     check_rule(tuning.rule)
-    kind = LiveClassifier if isinstance(lineup.facts.task, Classification) else LiveRegressor
-    return kind(session, tuning, lineup.facts.task, _columns(lineup))
+    task = lineup.facts.task
+    return LIVE_MODELS[task.name](session, tuning, task, _columns(lineup))
 
 
 def _columns(lineup: Lineup) -> tuple[str, ...]:

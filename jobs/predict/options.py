@@ -1,16 +1,14 @@
 """What an asker says about a prediction, and what it hears back."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from peerfuse._types import Array, Frozen
-from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.predictions import Predictions
-from peerfuse.fusion.rules.ballot import Abstention
+from peerfuse._types import ADDED, Array, Frozen
 from peerfuse.fusion.rules.base import UNWEIGHTED, Overruled, Weighting
 from peerfuse.fusion.rules.table import AUTO, RuleName
-from peerfuse.fusion.tasks import Task
+from peerfuse.fusion.runtime.facts import Facts
+from peerfuse.fusion.tasks import Abstention, Predictions, Task
 from peerfuse.tables.rows import Rows
 
 Solver = Literal["auto", "cigar"]
@@ -30,6 +28,7 @@ class PredictOptions(Frozen):
     coverage: float = Field(default=0.9, gt=0, lt=1)
     cigar: Cigar | None = None  # the paper's solver, in place of the quickest
     weighting: Weighting | None = None
+    shared: Annotated[bool, ADDED] = False  # the rows are several callers', and some may be asked again alone
 
     @property
     def weights(self) -> Weighting:
@@ -48,6 +47,7 @@ class Fusion(Frozen):
     overruled: dict[str, Overruled]  # by a screening rule
     trace: Array | None  # of the cigar solver: by iteration, row and member
     warnings: tuple[str, ...] = ()
+    unfamiliar: Annotated[dict[str, Array], ADDED] = Field(default_factory=dict)  # by column, the rows that are far out
 
 
 def cells_per_row(facts: Facts, members: int, shares_ballots: bool, cigar: Cigar | None = None) -> int:

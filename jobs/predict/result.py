@@ -11,12 +11,11 @@ import pandas as pd
 
 from peerfuse._types import Array
 from peerfuse.client.connection import Reply
-from peerfuse.client.notebook import missing_notes, notebook_table
-from peerfuse.fusion.evaluate.adjustment import Adjustment, choose_classes, make_cutoff
-from peerfuse.fusion.predict.options import Fusion
-from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities, joined
-from peerfuse.fusion.tasks import Classification, classes_of
-from peerfuse.tables.names import typed_labels
+from peerfuse.client.display.html import missing_notes, notebook_table
+from peerfuse.fusion.survey.versions import read_versions
+from peerfuse.fusion.tasks import joined
+from peerfuse.jobs.predict.calibration.adjustment import UNADJUSTED, Adjustment
+from peerfuse.jobs.predict.options import Fusion
 from peerfuse.topology.tree import Tree
 
 OUTLIER_SHARE = 0.5  # of its weight, that a site must be denied to be named
@@ -37,23 +36,33 @@ class Result:
         label_sets: For classification with a calibration, the labels that each row may have.
         voters: How many sites voted on each row.
         rule: The rule that was used.
+        targets: Their names if there are several, and otherwise None. The arrays then have a column for each.
+
+    Example:
+        >>> result = swarm.predict(rows)
+        >>> result.prediction[result.status == "ok"]
     """
+
+    targets: list[str] | None = None
 
     def __init__(self, batches: Sequence[Reply[Fusion]], masked: bool, adjustment: Adjustment | None = None) -> None:
         self._batches, self._masked = batches, masked
-        first = batches[0].outcome
-        self.rule: str = first.rule
-        self.voters: Array = np.concatenate([fusion.voters for fusion, _ in batches])
-        self.std: Array | None = None
-        self.lower: Array | None = None
-        self.upper: Array | None = None
-        self.proba: Array | None = None
-        self.classes: Array | None = None
-        self.label_sets: list[tuple[Any, ...]] | None = None
-        if isinstance(first.task, Classification):
-            self._read_classes(first.task, adjustment)
-        else:
-            self._read_numbers(adjustment)
+        first, *others = fusions = [fusion for fusion, _ in batches]
+        task, said, voters = first.task, first.said, first.voters
+        if others:
+            task = task.including([fusion.task for fusion in others])
+            said = joined([task.restate(fusion.said, fusion.task) for fusion in fusions])
+            voters = np.concatenate([fusion.voters for fusion in fusions])
+        adjustment = adjustment or UNADJUSTED
+
+        self.task, self.rule = task, first.rule
+        self.voters: Array = voters
+        self.said = said = adjustment.apply(said, task.classes)
+        self.prediction: Array = task.decode(said.choose(task.classes, adjustment.cutoff), said.answered)
+        self.std, self.lower, self.upper, self.proba = map(vars(said).get, ("std", "lower", "upper", "proba"))
+        self.classes = labels = task.labels
+        inside = adjustment.label_sets(said, task.classes)
+        self.label_sets = None if inside is None or labels is None else [tuple(labels[row].tolist()) for row in inside]
 
     def __len__(self) -> int:
         return len(self.voters)
@@ -68,48 +77,14 @@ class Result:
         summary = f"{len(self):,} rows, by the rule {self.rule}, from {', '.join(self.contributors)}."
         return notebook_table(self.to_frame(), summary, *missing_notes(self.missing))
 
-    def _read_numbers(self, adjustment: Adjustment | None) -> None:
-        said = joined([fusion.said for fusion, _ in self._batches])
-        if adjustment:
-            said = adjustment.apply(said, ())
-        assert isinstance(said, Numbers)
-        self.said: Predictions = said
-        self.prediction: Array = said.mean
-        self.std, self.lower, self.upper = said.std, said.lower, said.upper
-
-    def _read_classes(self, task: Classification, adjustment: Adjustment | None) -> None:
-        """A class may be known in some batches only, if the one site that knows it came or went."""
-        lists = [classes_of(fusion.task) for fusion, _ in self._batches]
-        if len(set(lists)) > 1:
-            every = dict.fromkeys(name for listed in sorted(lists, key=len, reverse=True) for name in listed)
-            task = Classification(classes=tuple(every), text_labels=task.text_labels)
-
-        parts = []
-        for (fusion, _), listed in zip(self._batches, lists, strict=True):
-            assert isinstance(fusion.said, Probabilities)
-            parts.append(np.where(fusion.said.answered[:, None], task.widen(fusion.said.proba, listed), np.nan))
-        said: Predictions = Probabilities(np.concatenate(parts))
-        if adjustment:
-            said = adjustment.apply(said, task.classes)
-        assert isinstance(said, Probabilities)
-
-        self.said, self.proba = said, said.proba
-        self.classes = typed_labels(task.classes, task.text_labels)
-        chosen = choose_classes(said.proba, task.classes, adjustment.cutoff if adjustment else None)
-        self.prediction = _labels(chosen, said.proba, self.classes)
-
-        inside = adjustment.label_sets(said, task.classes) if adjustment else None
-        if inside is not None:
-            self.label_sets = [tuple(self.classes[row].tolist()) for row in inside]
-
     @property
     def messages(self) -> int:
-        """Of Eq. 11."""
+        """Eq. 11's messages, two to a link for each sum. A prediction's last total is counted so, but not sent back."""
         return sum(report.cost.messages for _, report in self._batches)
 
     @property
     def bytes(self) -> int:
-        """Of rows and terms, over all links."""
+        """Of rows, terms and notes, over all links. Dropped attempts don't count."""
         return sum(report.cost.bytes for _, report in self._batches)
 
     @property
@@ -136,7 +111,7 @@ class Result:
 
     @property
     def diameter(self) -> int:
-        """Of that tree."""
+        """The most links between two agents of `tree`."""
         return self._tree.diameter
 
     def _spans(self) -> list[slice]:
@@ -172,6 +147,47 @@ class Result:
     def contributors(self) -> list[str]:
         """The sites that voted on any row."""
         return [name for name in self._votes.voted if name not in self.missing]
+
+    @property
+    def job(self) -> str | None:
+        """The id under which the sites log it; that of the first batch, if there were several.
+
+        It is None, and `models` is empty, if the agent that was asked runs version 0.2.
+        """
+        return self._batches[0].report.id
+
+    @property
+    def models(self) -> dict[str, dict[str, str | None]]:
+        """For each contributor, the `fingerprint` and `model_version` of the model with which it first voted."""
+        models: dict[str, dict[str, str | None]] = {}
+        for batch in reversed(self._batches):
+            models |= _models_in(batch)
+        return models
+
+    @property
+    def jobs(self) -> list[dict[str, Any]]:
+        """For each batch, its `job` and its `models`, and how many `rows` it had, in their order."""
+        return [
+            {"job": batch.report.id, "rows": len(batch.outcome.voters), "models": _models_in(batch)}
+            for batch in self._batches
+        ]
+
+    @cached_property
+    def unfamiliar_by_column(self) -> dict[str, Array]:
+        """For each column that makes any row unfamiliar, which rows."""
+        found: dict[str, Array] = {}
+        for (fusion, _), span in zip(self._batches, self._spans(), strict=True):
+            for name, rows in fusion.unfamiliar.items():
+                found.setdefault(name, np.zeros(len(self), bool))[span] = rows
+        return found
+
+    @property
+    def unfamiliar(self) -> Array:
+        """For each row, whether a value of it is far outside all the sites' data. Its `status` is still "ok"."""
+        flags = np.zeros(len(self), bool)
+        if any(fusion.unfamiliar for fusion, _ in self._batches):
+            flags = np.logical_or.reduce(list(self.unfamiliar_by_column.values()))
+        return flags
 
     @property
     def partial(self) -> dict[str, str]:
@@ -210,51 +226,45 @@ class Result:
             status[row] = f"too few voters: {self.voters[row]} of the {needed} needed{next(causes, '')}"
         return status
 
-    def to_frame(self) -> pd.DataFrame:
-        """The table that `peerfuse predict` writes."""
-        return pd.DataFrame(self.to_columns())
+    def to_frame(self, details: bool = False) -> pd.DataFrame:
+        """The table that `peerfuse predict` writes.
+
+        Args:
+            details: Whether to add `unfamiliar`, and each row's `job`.
+
+        Returns:
+            For each row its `prediction`; its `std`, `lower` and `upper`, or its probabilities; `voters` and `status`.
+
+        Example:
+            >>> result.to_frame().to_csv("answers.csv", index=False)
+        """
+        frame = pd.DataFrame(self.to_columns())
+        if details:
+            jobs = np.repeat([each["job"] for each in self.jobs], [each["rows"] for each in self.jobs])
+            return frame.assign(unfamiliar=self.unfamiliar, job=jobs)
+        return frame
 
     def to_columns(self) -> dict[str, Array]:
-        """The same table as an array for each column, which is far quicker to make for a few rows."""
-        columns = {"prediction": self.prediction, **_details(self.said, self.classes)}
+        """The same table, in a form that is far quicker to make for a few rows.
+
+        Returns:
+            An array for each column, by its name.
+
+        Example:
+            >>> result.to_columns()["prediction"][0]
+        """
+        columns = {"prediction": self.prediction, **self.said.details(self.classes)}
         if self.label_sets is not None:
             columns["label_set"] = np.array(["|".join(map(str, labels)) for labels in self.label_sets], dtype=object)
         return columns | {"voters": self.voters, "status": self.status}
 
 
-def best_labels(proba: Array, classes: Array) -> Array:
-    return _labels(proba.argmax(axis=1), proba, classes)
-
-
-def _labels(chosen: Array, proba: Array, classes: Array) -> Array:
-    """None for a row with no prediction."""
-    labels, unanswered = classes[chosen], np.isnan(proba[:, 0])
-    if unanswered.any():
-        labels = labels.astype(object)
-        labels[unanswered] = None
-    return np.asarray(labels)
-
-
-def with_threshold(frame: pd.DataFrame, threshold: float | None, positive: object) -> pd.DataFrame:
-    """A stored model's `prediction_frame`, with its classes chosen by a threshold, if one is given."""
-    if threshold is None and positive is None:
-        return frame
-    columns = [name for name in frame if name.startswith("p_")]
-    classes = [name.removeprefix("p_") for name in columns]
-    cutoff, proba = make_cutoff(threshold, positive, classes), frame[columns].to_numpy()
-    return frame.assign(prediction=_labels(choose_classes(proba, classes, cutoff), proba, typed_labels(classes)))
-
-
-def prediction_frame(said: Predictions, classes: Array | None) -> pd.DataFrame:
-    if isinstance(said, Numbers):
-        return pd.DataFrame({"prediction": said.mean, **_details(said, classes)})
-    assert classes is not None
-    return pd.DataFrame({"prediction": best_labels(said.proba, classes), **_details(said, classes)})
-
-
-def _details(said: Predictions, classes: Array | None) -> dict[str, Any]:
-    """The columns that follow `prediction`."""
-    if isinstance(said, Numbers):
-        return {"std": said.std, "lower": said.lower, "upper": said.upper}
-    assert classes is not None
-    return {f"p_{name}": column for name, column in zip(classes, said.proba.T, strict=True)}
+def _models_in(batch: Reply[Fusion]) -> dict[str, dict[str, str | None]]:
+    fusion, report = batch
+    rows, members = len(fusion.voters), set(report.members)
+    voters = members - {name for name, note in fusion.abstentions.items() if note.skips(rows).all()}
+    return {
+        name: {"fingerprint": own.fingerprint, "model_version": own.model_version}
+        for name, own in read_versions(report.versions).items()
+        if name in voters
+    }

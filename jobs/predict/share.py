@@ -1,14 +1,16 @@
 """Several small predictions as one job, and its outcome divided among them again."""
 
+import itertools
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from peerfuse.fusion.predict.options import Fusion, PredictOptions
-from peerfuse.fusion.rules.ballot import Abstention
+from peerfuse.experts.vote import LATE, SEARCHING
 from peerfuse.fusion.rules.table import is_screening
+from peerfuse.fusion.runtime.job import Sharing
 from peerfuse.fusion.runtime.packing import pack
+from peerfuse.fusion.tasks import Abstention
+from peerfuse.jobs.predict.options import Fusion, PredictOptions
 from peerfuse.tables.rows import Rows
 
 
@@ -20,7 +22,7 @@ def sharing_key(options: PredictOptions) -> Hashable | None:
 
 
 def join(parts: Sequence[PredictOptions]) -> PredictOptions:
-    return parts[0].model_copy(update={"rows": Rows.joined([part.rows for part in parts])})
+    return parts[0].model_copy(update={"rows": Rows.joined([part.rows for part in parts]), "shared": True})
 
 
 def reasons(fusion: Fusion) -> set[tuple[str, str]]:
@@ -34,7 +36,7 @@ def divide(fusion: Fusion, sizes: Sequence[int], usual: Collection[tuple[str, st
     That is every part if a site had no vote for other than its `usual` reason. A site gives one reason for all the
     rows that it skips, so it is also the parts with such rows, unless there is only one.
     """
-    if not all(reason in usual for reason in reasons(fusion)):
+    if not reasons(fusion) <= {*usual, *itertools.product(fusion.abstentions, (LATE, SEARCHING))}:
         return [None] * len(sizes)
     ends = np.cumsum(sizes).tolist()
     spans = [slice(end - size, end) for end, size in zip(ends, sizes, strict=True)]
@@ -48,8 +50,13 @@ def divide(fusion: Fusion, sizes: Sequence[int], usual: Collection[tuple[str, st
                 if parts_hit[name] > 1:
                     return None
                 abstentions[name] = Abstention(why=fusion.abstentions[name].why, skipped=np.packbits(rows[span]))
-        arrays = {name: array[span] for name, array in vars(fusion.said).items() if array is not None}
-        said = replace(fusion.said, **arrays)
-        return fusion.model_copy(update={"said": said, "voters": fusion.voters[span], "abstentions": abstentions})
+        unfamiliar = {name: rows[span] for name, rows in fusion.unfamiliar.items() if rows[span].any()}
+        said = fusion.said.take(span)
+        return fusion.model_copy(
+            update={"said": said, "voters": fusion.voters[span], "abstentions": abstentions, "unfamiliar": unfamiliar}
+        )
 
     return [part(span) for span in spans]
+
+
+SHARING = Sharing(sharing_key, join, reasons, divide)

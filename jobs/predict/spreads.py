@@ -1,11 +1,15 @@
 """What a voter learns from the others' votes before they are fused."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from peerfuse._types import Array
-from peerfuse.fusion.rules.ballot import NumberBallot
-from peerfuse.fusion.rules.base import Origin
+from peerfuse._types import Array, Frozen
+from peerfuse.fusion.pooled.tally import NO_STEP, STEPS, as_steps, marks, steps_apart
+from peerfuse.fusion.runtime.facts import Facts
 from peerfuse.fusion.runtime.steps import Method, add_up
+from peerfuse.fusion.runtime.sums import VOTES
+from peerfuse.fusion.tasks import Abstention, Ballot, NumberBallot, Origin
 
 LEAST_VARIANCE = 1e-20  # in the origin's unit, for sites that agree exactly
 ROUNDING = 1e-15  # as a share of a vote
@@ -18,12 +22,14 @@ def centre_on_votes(ballot: NumberBallot, origin: Origin) -> Method[Origin]:
     return Origin(origin.centre + origin.unit * total / np.maximum(voters, 1), origin.unit)
 
 
-def borrow_spread(ballot: NumberBallot, origin: Origin) -> Method[Array]:
+def borrow_spread(ballot: Ballot, facts: Facts) -> Method[Array | None]:
     """A voter that doesn't know its spread takes the mean variance of those that do, or else that of the votes.
 
-    Returns the rows on which there is nothing to go by.
+    Returns the rows on which there is nothing to go by, unless no voter needs to borrow.
     """
-    origin = yield from centre_on_votes(ballot, origin)
+    if not facts.unsure or not isinstance(ballot, NumberBallot):
+        return None
+    origin = yield from centre_on_votes(ballot, facts.task.origin)
     knows = ballot.ok & ~np.isnan(ballot.std)
     variance = np.where(knows, ballot.std / origin.unit, 0) ** 2
     square = np.where(ballot.ok, (ballot.mean - origin.centre) / origin.unit, 0) ** 2
@@ -36,3 +42,34 @@ def borrow_spread(ballot: NumberBallot, origin: Origin) -> Method[Array]:
     borrowed = np.where(borrowed > 0, borrowed, LEAST_VARIANCE)
     ballot.std = np.where(np.isnan(ballot.std), np.sqrt(borrowed) * origin.unit, ballot.std)
     return np.asarray((knowing == 0) & (voters < 2))
+
+
+FAR_BELOW = 8  # steps, each a halving
+
+
+class Claim(Frozen):
+    """A site's note in the sum. Without masks the opener compares the steps; under them, each site does."""
+
+    abstention: Abstention | None
+    step: int = NO_STEP  # its median spread on these rows, to the nearest power of two
+    far_below: bool = False
+
+
+def claim(ballot: NumberBallot, unit: float, masked: bool) -> Method[Claim]:
+    spread = np.median(ballot.std[ballot.ok]) if ballot.ok.any() else np.nan
+    step = as_steps(STEPS // 2 + np.log2(spread / unit))
+    if not masked:
+        return Claim(abstention=ballot.abstention(masked=False), step=int(step))
+
+    tally = yield from add_up(marks(step), VOTES)
+    return Claim(abstention=None, far_below=steps_apart(tally, int(step)) <= -FAR_BELOW)
+
+
+def warnings_about(claims: Mapping[str, Claim]) -> tuple[str, ...]:
+    tally = marks(np.array([each.step for each in claims.values()])).sum(axis=0)
+    return tuple(
+        f"site {name} claims a spread hundreds of times below the other sites', or more, so it takes over the vote; "
+        "give it holdout_data to check that, or use the rule robust"
+        for name, each in claims.items()
+        if each.far_below or steps_apart(tally, each.step) <= -FAR_BELOW
+    )

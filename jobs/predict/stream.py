@@ -5,15 +5,19 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from peerfuse._types import Array
-from peerfuse.client.result import Result
 from peerfuse.errors import PeerfuseError
-from peerfuse.tables.reading import Table, read_chunks
-from peerfuse.tables.writing import table_writer
+from peerfuse.jobs.predict.result import Result
+from peerfuse.tables.files.read import Table, read_chunks
+from peerfuse.tables.files.write import table_writer
+from peerfuse.tables.images import Size, list_images, read_images
+
+FILE, IMAGES = "file", 256  # the column that names each image, and how many are read at a time
 
 
 @dataclass
@@ -24,11 +28,23 @@ class Written:
 
 
 def read_parts(path: Path, keep: list[str]) -> Iterator[Table]:
-    """With the columns to `keep` as their spare ones. What is wrong with the file is raised at once."""
+    """With the columns to `keep` as their spare ones. What is wrong with the file is raised at once.
+
+    Of a folder, the parts list its images.
+    """
+    if path.is_dir():
+        files = pd.DataFrame({FILE: list_images(path, with_classes=False).files})
+        batches = (files[start : start + IMAGES].reset_index(drop=True) for start in range(0, len(files), IMAGES))
+        return (Table(str(path), batch, batch, spare=(FILE,)) for batch in batches)
     parts = read_chunks(path)
     first = next(parts)
     kept = tuple(dict.fromkeys(first.column(name) for name in keep))
     return (replace(part, spare=kept) for part in itertools.chain([first], parts))
+
+
+def rows_of(part: Table, path: Path, size: Size | None = None) -> Table | Array:
+    """The part itself; or the images that it lists, brought to that size."""
+    return read_images(path, list(part.cells[FILE]), size) if path.is_dir() else part
 
 
 def predict_file(parts: Iterable[Table], output: Path | None, predict: Callable[[Table], pd.DataFrame]) -> Written:
@@ -51,7 +67,7 @@ def predict_file(parts: Iterable[Table], output: Path | None, predict: Callable[
 
 
 @dataclass
-class Tally:
+class Totals:
     """What a Result says of a whole job, over the results of all its parts."""
 
     keeps_traces: bool = False
@@ -63,6 +79,8 @@ class Tally:
     iterations: int = 0
     diameter: int = 0
     tree: list[tuple[str, str]] = field(default_factory=list)
+    unfamiliar: int = 0  # rows
+    jobs: list[dict[str, Any]] = field(default_factory=list)
     traces: list[dict[str, Array]] = field(default_factory=list)
     _voters: set[str] = field(default_factory=set)
     _reasons: dict[str, str] = field(default_factory=dict)
@@ -71,6 +89,8 @@ class Tally:
     def add(self, result: Result) -> None:
         self.rule, self.diameter, self.tree = result.rule, result.diameter, list(result.tree.edges)
         self.rows += len(result)
+        self.unfamiliar += int(result.unfamiliar.sum())
+        self.jobs += result.jobs
         self.messages += result.messages
         self.bytes += result.bytes
         self.queries += result.queries
@@ -100,7 +120,8 @@ class Tally:
     def summary(self) -> dict[str, object]:
         who = ("rule", "contributors", "missing", "partial", "outliers")
         cost = ("diameter", "iterations", "messages", "bytes", "queries", "tree")
-        return {name: getattr(self, name) for name in (*who, *cost)}
+        first = {"job": self.jobs[0]["job"], "models": self.jobs[0]["models"]}
+        return {name: getattr(self, name) for name in (*who, *cost, "unfamiliar", "jobs")} | first
 
 
 def trace_frame(traces: list[dict[str, Array]]) -> pd.DataFrame:

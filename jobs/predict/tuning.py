@@ -3,22 +3,25 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from peerfuse.agents.config.roster import Roster
 from peerfuse.client.connection import Reply
 from peerfuse.client.lineup import Lineup
-from peerfuse.client.result import Result
 from peerfuse.client.session import Session
+from peerfuse.client.status import looking
+from peerfuse.client.waiting import Waiting
 from peerfuse.errors import InputError, warn
-from peerfuse.fusion.evaluate.adjustment import Adjustment, make_cutoff
-from peerfuse.fusion.evaluate.label_sets import scarce_classes
-from peerfuse.fusion.formats.calibration_file import Calibration
-from peerfuse.fusion.predict.options import Fusion
 from peerfuse.fusion.rules.base import Weighting
-from peerfuse.fusion.rules.table import AUTO
-from peerfuse.fusion.tasks import classes_of
+from peerfuse.fusion.rules.table import AUTO, check_rule
+from peerfuse.fusion.survey.versions import Version, versions_of
+from peerfuse.jobs.predict.calibration.adjustment import Adjustment
+from peerfuse.jobs.predict.calibration.file import Calibration, Calibrations, read_calibration
+from peerfuse.jobs.predict.calibration.label_sets import scarce_classes
+from peerfuse.jobs.predict.options import Fusion
+from peerfuse.jobs.predict.result import Result
 
-GivenCalibration = str | Path | Calibration | None
+GivenCalibration = str | Path | Calibration | Calibrations | None
 
 
 class Tuning(NamedTuple):
@@ -45,22 +48,22 @@ def tuning_for(
     via: str | None = None,
 ) -> Tuning:
     """From the keywords of `predict`. What is wrong with them is refused before any row is sent."""
-    learned = calibration_to_use(session, calibration, rule, via)
-    rule = rule or session.roster.rule
+    asked_for, rule = rule, check_rule(rule or session.roster.rule)
+    learned = calibration_to_use(session, calibration, asked_for, via)
     if learned is None and threshold is None and positive is None:
         return Tuning(rule)
 
-    classes = classes_of(session.fitted_lineup(via).facts.task)
+    task = session.fitted_lineup(via).facts.task
     adjustment = Adjustment(
         coverage=float(coverage),
         calibration=learned,
         target_range=session.roster.target_range,
-        cutoff=None if threshold is None and positive is None else make_cutoff(threshold, positive, classes),
+        cutoff=task.cutoff(threshold, positive),
     )
     if learned is None:
         return Tuning(rule, None, adjustment)
 
-    _check_coverage_is_known(learned, classes, coverage)
+    _check_coverage_is_known(learned, task.classes, coverage)
     return Tuning(learned.rule, learned.weighting, adjustment)
 
 
@@ -71,35 +74,46 @@ def calibration_to_use(
     source = given or session.roster.calibration
     if not source:
         return None
-    if isinstance(source, Calibration):
-        learned, name = source, "`calibration`"
+    if isinstance(source, Calibration | Calibrations):
+        every, name = source, "`calibration`"
     else:
-        learned, name = _read(Path(source)), str(source)
+        every, name = _read(Path(source)), str(source)
+    learned = _for_target(every, session.roster, name)
 
     other_rule = rule not in (None, AUTO, learned.rule)
     if other_rule and not given:
         return None
 
-    other_task = learned.task != session.lineup(via).facts.task.name
-    if other_rule or (other_task and learned.task != session.lineup(via, fresh=True).facts.task.name):
-        raise InputError(
-            f"{name} calibrates {learned.task} with the rule {learned.rule}; calibrate again, or leave it out"
-        )
+    misfit = f"{learned.task} with the rule {learned.rule}" if other_rule else ""
+    if not misfit and learned.misfit(session.lineup(via).facts.task):
+        misfit = learned.misfit(session.lineup(via, fresh=True).facts.task)
+    if misfit:
+        raise InputError(f"{name} calibrates {misfit}; calibrate again, or leave it out")
     return learned
 
 
-def _read(path: Path) -> Calibration:
+def _for_target(learned: Calibration | Calibrations, roster: Roster, name: str) -> Calibration:
+    if isinstance(learned, Calibration):
+        if roster.targets:
+            raise InputError(f"{name} calibrates one target, but the swarm has several; calibrate again")
+        return learned
+    if roster.target not in learned.targets:
+        raise InputError(f"{name} calibrates the targets {', '.join(learned.targets)}; calibrate again")
+    return learned.targets[roster.target]
+
+
+def _read(path: Path) -> Calibration | Calibrations:
     """Parsing takes longer than predicting a row, so it is done only when the file has changed."""
     try:
         status = path.stat()
     except OSError:
-        return Calibration.read(path)  # which says what is wrong
+        return read_calibration(path)  # which says what is wrong
     return _read_once(path, (status.st_ino, status.st_size, status.st_ctime_ns))
 
 
 @lru_cache(maxsize=8)
-def _read_once(path: Path, _stamp: tuple[int, ...]) -> Calibration:
-    return Calibration.read(path)
+def _read_once(path: Path, _stamp: tuple[int, ...]) -> Calibration | Calibrations:
+    return read_calibration(path)
 
 
 def _check_coverage_is_known(learned: Calibration, classes: tuple[str, ...], coverage: float) -> None:
@@ -114,10 +128,26 @@ def _check_coverage_is_known(learned: Calibration, classes: tuple[str, ...], cov
 
 
 def warn_if_outdated(learned: Calibration, lineup: Lineup, contributors: list[str]) -> None:
-    for name in sorted({*learned.fingerprints, *contributors}):
-        if name not in contributors:
-            warn(f"site {name} was calibrated but did not vote, so the intervals may not hold")
-        elif name not in learned.fingerprints:
-            warn(f"site {name} voted but was not calibrated; calibrate again")
-        elif name in lineup.profiles and lineup.profiles[name].fingerprint != learned.fingerprints[name]:
-            warn(f"the model of site {name} has changed since the calibration; calibrate again")
+    voters = {name: own for name, own in lineup.profiles.items() if name in contributors}
+    for why in learned.why_stale(versions_of(voters)):
+        warn(f"{why}; calibrate again")
+    for name in sorted(learned.fingerprints.keys() - set(contributors)):
+        warn(f"site {name} was calibrated but did not vote, so the intervals may not hold")
+
+
+def looking_with_calibration(
+    session: Session, via: str | None = None, given: Path | None = None
+) -> Waiting[dict[str, Any]]:
+    """The swarm's status, with the reasons why the calibration that is given, or else the swarm file's, is stale."""
+    status = yield from looking(session, via)
+    voters = {
+        name: Version(site["fingerprint"], None, site["data_fingerprint"] or "")
+        for name, site in status["sites"].items()
+        if site["fingerprint"] and not site["no_vote"]
+    }
+    try:
+        path = given or session.roster.calibration
+        stale = _read(path).why_stale(voters) if path else []
+    except InputError as error:
+        stale = [str(error)]
+    return status | {"calibration_stale": stale}

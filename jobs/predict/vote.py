@@ -1,15 +1,51 @@
-"""Who voted on which row."""
+"""Asking a site's expert, and making a ballot of what it says."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.fusion.rules.ballot import Abstention, Ballot, NumberBallot
-from peerfuse.fusion.runtime.seat import Seat
-from peerfuse.fusion.runtime.steps import Method, Sum, Total, gather
+from peerfuse.experts.expert import ModelFailure
+from peerfuse.experts.search import Watch
+from peerfuse.experts.site import LoadedSite
+from peerfuse.experts.vote import SEARCHING, Late
+from peerfuse.fusion.rules.distance import distance
+from peerfuse.fusion.runtime.facts import Facts
+from peerfuse.fusion.runtime.seat import MASKED_QUORUM, Seat
+from peerfuse.fusion.runtime.steps import Method, Sum, Total, gather, query
 from peerfuse.fusion.runtime.sums import VOTES
+from peerfuse.fusion.tasks import Abstention, Ballot, NumberBallot
+from peerfuse.jobs.predict.solvers.own_density import locate_peak
+from peerfuse.tables.rows import Rows
+
+
+def cast_ballot(
+    me: Seat, facts: Facts, rows: Rows, with_distance: bool = False, adapted: bool = True
+) -> Method[Ballot]:
+    """A site that can't vote, or won't, casts a blank ballot with the reason."""
+    watch = Watch()
+    try:
+        site = me.site
+        return (yield from query(lambda: watch.run(_ask_expert, me, site, facts, rows, with_distance, adapted)))
+    except ModelFailure as failure:
+        was_held_up = watch.is_searching and isinstance(failure, Late)
+        return facts.task.blank_ballot(len(rows), SEARCHING if was_held_up else str(failure))
+    finally:
+        watch.given_up = True
+
+
+def _ask_expert(me: Seat, site: LoadedSite, facts: Facts, rows: Rows, with_distance: bool, adapted: bool) -> Ballot:
+    if with_distance and site.train is None:
+        raise ModelFailure("it has no train_data")
+    me.queries += len(rows)
+    ballot = facts.task.ballot(site, site.expert.vote(rows), adapted)
+    if site.expert.kind == "density":
+        locate_peak(me, cast(NumberBallot, ballot), rows)
+    if with_distance:
+        ballot.distance = distance(site, facts, rows)
+    return ballot
 
 
 @dataclass(frozen=True)
@@ -40,17 +76,20 @@ class Roll:
         return {name: note.why for name, note in self.abstentions.items() if note.skipped is None}
 
 
-def call_roll(me: Seat, ballot: Ballot) -> Method[Roll]:
+def call_roll(me: Seat, ballot: Ballot, faint: Collection[str] = ()) -> Method[Roll]:
     """Count the voters before any value moves, so that no masked total is ever made of too few terms."""
-    total: Total = yield Sum(ballot.ok if me.masked else None, VOTES, ballot.abstention(me.masked))
+    votes = np.stack([ballot.ok, ballot.ok & (me.name not in faint)]) if faint else ballot.ok
+    total: Total = yield Sum(votes if me.masked else None, VOTES, ballot.abstention(me.masked))
     roll = Roll.of(me, total.read_notes(Abstention), len(ballot.ok))
     if not me.masked:
         return roll
-    ballot.ok = ballot.ok & (total.values >= me.needed)
-    return replace(roll, voters=total.values)
+    voters = total.values
+    if faint:  # their votes hide no other, so they don't make up the number
+        voters = np.where(voters[1] >= MASKED_QUORUM, voters[0], voters[1])
+    ballot.ok = ballot.ok & (voters >= me.needed)
+    return replace(roll, voters=voters)
 
 
 def share_ballots(ballot: Ballot) -> Method[dict[str, Ballot]]:
     """Every member's own vote, in the clear."""
-    shown = replace(ballot, peak=None) if isinstance(ballot, NumberBallot) else ballot
-    return (yield from gather(type(shown), shown))
+    return gather(type(ballot), ballot.shown())

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.fusion.formats.calibration_file import conformal_rank
+from peerfuse.jobs.predict.calibration.file import conformal_rank
 
 # A class's rows are often few, so its coverage depends on luck. It is to fall SLACK short with at most that RISK.
 SLACK, RISK = 0.05, 0.025

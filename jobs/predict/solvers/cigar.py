@@ -3,11 +3,10 @@
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.fusion.predict.densities import add_or_recount, log_density
-from peerfuse.fusion.predictions import Numbers
-from peerfuse.fusion.rules.ballot import NumberBallot
 from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.steps import Method, add_up
+from peerfuse.fusion.tasks import NumberBallot, Numbers
+from peerfuse.jobs.predict.solvers.densities import add_or_recount, log_density
 from peerfuse.tables.rows import Rows
 
 STEP = 0.5  # η, as a share of Newton's step for Gaussian experts

@@ -4,13 +4,12 @@ import numpy as np
 
 from peerfuse._types import Array
 from peerfuse.experts.expert import ModelFailure
-from peerfuse.fusion.predict.own_density import IMPOSSIBLE, ask_density
-from peerfuse.fusion.predict.peaks import THOROUGH, find_peak
-from peerfuse.fusion.predictions import Numbers
-from peerfuse.fusion.rules.ballot import NumberBallot
 from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.steps import Method, Sum, Total, add_up, decide, query
 from peerfuse.fusion.runtime.sums import REALS_IN_ANY_UNIT
+from peerfuse.fusion.tasks import NumberBallot, Numbers
+from peerfuse.jobs.predict.solvers.own_density import IMPOSSIBLE, ask_density
+from peerfuse.jobs.predict.solvers.peaks import THOROUGH, find_peak
 from peerfuse.tables.rows import Rows
 
 GAUSSIAN_REACH = 5.0  # standard deviations

@@ -4,11 +4,11 @@ import numpy as np
 
 from peerfuse._types import Array
 from peerfuse.experts.expert import ModelFailure
-from peerfuse.fusion.predict.peaks import NEGLIGIBLE, ROUGH, find_peak
-from peerfuse.fusion.rules.ballot import NumberBallot, Peak
 from peerfuse.fusion.runtime.in_memory import run_alone
 from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.steps import Method, query
+from peerfuse.fusion.tasks import NumberBallot, Peak
+from peerfuse.jobs.predict.solvers.peaks import NEGLIGIBLE, ROUGH, find_peak
 from peerfuse.tables.rows import Rows
 
 IMPOSSIBLE = -1e18  # stands for a log-density of -inf, so that sums and differences stay finite

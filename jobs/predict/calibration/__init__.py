@@ -1,0 +1,1 @@
+"""A calibration's file, and applying it to a prediction."""

@@ -1,0 +1,1 @@
+"""Finding the peak of Eq. 1 where no closed form gives it."""
