@@ -3,13 +3,15 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from peerfuse.client.connection import Route
-from peerfuse.client.session import HasSession, Session
+from peerfuse.client.session import Session
 from peerfuse.errors import warn
-from peerfuse.fusion.describe.describe import DESCRIBE, DescribeOptions, Description, Summary
-from peerfuse.fusion.describe.quantiles import LEVELS
+from peerfuse.fusion.pooled.quantiles import LEVELS
+from peerfuse.jobs.describe.job import DESCRIBE, DescribeOptions, Description, Summary
+from peerfuse.jobs.describe.table import MEASURED
 
 QUANTILES = [f"{level:.0%}" for level in LEVELS]
 FIGURES = ["mean", "std", *QUANTILES]
@@ -22,33 +24,31 @@ class Table(NamedTuple):
     rows: list[list[object]]
 
 
-class Describing(HasSession):
-    def describe(self, *, via: str | None = None) -> pd.DataFrame:
-        """Pooled statistics of the training rows of the sites that allow `describe`. It works under masks.
-
-        Args:
-            via: The agent to ask first.
-
-        Returns:
-            A row for each column, and last the target. It has the column's `kind`; how many `sites` have it; its
-            `count` of values and of `gaps`; for numbers and times, the `mean`, `std` and quantiles from `5%` to
-            `95%`; for categories, a dict of `shares`; and in `out_of_line`, a dict from each site that looks unlike
-            the others to the reason. Whatever rests on fewer than 5 rows is withheld.
-
-        Raises:
-            NoQuorum: Too few sites have data and allow it.
-        """
-        description = describe_swarm(self.session, via)
-        for name, why in description.absent.items():
-            warn(f"site {name} is not in the description: {why}")
-        return as_frame(description)
+def describe(session: Session, *, via: str | None) -> pd.DataFrame:
+    description = describe_swarm(session, via)
+    for name, why in description.absent.items():
+        warn(f"site {name} is not in the description: {why}")
+    for text in blurred_in_words(description):
+        warn(text)
+    return as_frame(description)
 
 
 def describe_swarm(session: Session, via: str | None = None) -> Description:
     """Its `absent` includes the sites that can't be reached."""
+    if session.roster.has_several_targets:
+        return _with_every_target(session.for_each_target(lambda own: describe_swarm(own, via)))
     options = DescribeOptions(target=session.roster.target or "target")
     description, report = session.connection.ask(DESCRIBE, options, Route(via))
     return description.model_copy(update={"absent": {**report.missing, **description.absent}})
+
+
+def _with_every_target(each: dict[str, Description]) -> Description:
+    first, *others = each
+    columns, oddities = list(each[first].columns), list(each[first].oddities)
+    for target in others:
+        columns += [summary for summary in each[target].columns if summary.name == target]
+        oddities += [oddity for oddity in each[target].oddities if oddity.column == target]
+    return each[first].model_copy(update={"columns": tuple(columns), "oddities": tuple(oddities)})
 
 
 def as_frame(description: Description) -> pd.DataFrame:
@@ -74,7 +74,7 @@ def as_tables(description: Description) -> list[Table]:
     words = Table("Categories and text", [*header, "shares"], [])
     for own in description.columns:
         counts = [own.name, own.sites, own.count, own.gaps]
-        if own.kind in ("number", "time"):
+        if own.kind in MEASURED:
             numbers.rows.append([*counts, *_figures(own)])
         else:
             words.rows.append([*counts, _shares_in_words(own)])
@@ -85,20 +85,32 @@ def _figures(summary: Summary) -> list[Any]:
     """One for each of FIGURES, with NaN for those that it doesn't have."""
     if summary.mean is None or summary.std is None:
         return [math.nan] * len(FIGURES)
-    if summary.kind != "time":
-        return [summary.mean, summary.std, *summary.quantiles]
-    mean, *quantiles = pd.to_datetime([summary.mean, *summary.quantiles], unit="s", errors="coerce").round("s")
-    return [mean, pd.Timedelta(round(summary.std), "s"), *quantiles]
+    figures = [summary.mean, summary.std, *summary.quantiles]
+    if summary.kind == "number":
+        return figures
+    spans = pd.to_timedelta(np.round(figures, 6 if summary.kind == "duration" else 0), unit="s", errors="coerce")
+    if summary.kind == "duration":
+        return list(spans.round("us"))
+    times = pd.to_datetime(np.round(figures), unit="s", errors="coerce", utc=bool(summary.zone))
+    mean, _, *quantiles = times.tz_convert(summary.zone) if summary.zone else times
+    return [mean, spans[1], *quantiles]
 
 
 def shares_of(summary: Summary) -> dict[str, float]:
-    return {word: rows / summary.count for word, rows in summary.levels} if summary.count else {}
+    return {word: rows / summary.among for word, rows in summary.levels}
 
 
 def _shares_in_words(summary: Summary) -> str:
     shares = [f"{word} ({share:.1%})" for word, share in shares_of(summary).items()]
     more = [f"and {len(shares) - SHOWN_LEVELS} more"] if len(shares) > SHOWN_LEVELS else []
     return ", ".join([*shares[:SHOWN_LEVELS], *more])
+
+
+def blurred_in_words(description: Description) -> list[str]:
+    """A sentence, if any column has figures that were withheld or rounded for the sake of a few people."""
+    names = ", ".join(summary.name for summary in description.columns if summary.is_blurred)
+    why = f"they would show under {description.min_count} people"
+    return [f"some figures of {names} are withheld or rounded, as {why}"] if names else []
 
 
 def oddities_in_words(description: Description) -> list[str]:

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from peerfuse._files import check_writable, write_whole
+from peerfuse.client.display.arguments import Json, Key, SwarmPath, Via, open_swarm, say_missing, warm_up
+from peerfuse.client.display.console import print_json, print_table, printable, say
 from peerfuse.errors import InputError
-from peerfuse.launcher.cli.common import Json, Key, SwarmPath, Via, open_swarm, say_missing, warm_up
-from peerfuse.launcher.console import print_json, print_table, printable, say
 
 if TYPE_CHECKING:
-    from peerfuse.fusion.describe.describe import Description
+    from peerfuse.jobs.describe.job import Description
 
 
 def describe(
+    context: typer.Context,
     swarm: SwarmPath,
     report: Annotated[Path | None, typer.Option(help="Write a self-contained HTML report.")] = None,
     via: Via = None,
@@ -27,16 +28,18 @@ def describe(
         if report.resolve() == swarm.resolve():
             raise InputError(f"{report} is the swarm file; write the report to another file")
 
-    warm_up(swarm)
-    from peerfuse.client.describing import describe_swarm
+    warm_up(context, swarm)
+    from peerfuse.jobs.describe.ask import blurred_in_words, describe_swarm
 
-    with open_swarm(swarm, key) as running:
-        description = describe_swarm(running.session, via)
-        name = running.session.roster.name
+    with open_swarm(context, swarm, key) as session:
+        description = describe_swarm(session, via)
+        name = session.roster.name
 
     say_missing(description.absent)
+    for text in blurred_in_words(description):
+        say(text)
     if report:
-        from peerfuse.client.report.description import description_page
+        from peerfuse.jobs.describe.report import description_page
 
         write_whole(report, description_page(description, name).encode())
         say(f"wrote {report}")
@@ -49,11 +52,11 @@ def describe(
 def _print_as_json(description: "Description") -> None:
     import pandas as pd
 
-    from peerfuse.client.describing import FIGURES, as_records
+    from peerfuse.jobs.describe.ask import FIGURES, as_records
 
     columns = as_records(description)
     for record in columns.values():
-        if record["kind"] == "time":
+        if record["kind"] in ("time", "duration"):
             record |= {name: None if pd.isna(record[name]) else record[name].isoformat() for name in FIGURES}
     print_json(
         {
@@ -66,7 +69,7 @@ def _print_as_json(description: "Description") -> None:
 
 
 def _show(description: "Description") -> None:
-    from peerfuse.client.describing import as_tables, oddities_in_words
+    from peerfuse.jobs.describe.ask import as_tables, oddities_in_words
 
     for table in as_tables(description):
         print_table(table.header, table.rows)

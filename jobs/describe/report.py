@@ -6,15 +6,16 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from peerfuse.client.describing import as_tables, oddities_in_words, shares_of
-from peerfuse.client.report.figures import BLUE, new_figure
-from peerfuse.client.report.page import heading, image, note, page, paragraph, table, verdict
-from peerfuse.fusion.describe.describe import Description, Summary
+from peerfuse.client.display.figures import BLUE, new_figure
+from peerfuse.client.display.html import heading, image, note, page, paragraph, table, verdict
+from peerfuse.jobs.describe.ask import as_tables, oddities_in_words, shares_of
+from peerfuse.jobs.describe.job import Description, Summary
 
 MOST_DRAWN, ACROSS = 24, 3  # columns
 DRAWN_LEVELS, LONGEST_LABEL = 6, 22
 WITHHELD = (
-    "Whatever rests on fewer than 5 rows is withheld: a rare value, or a quantile with so few rows beyond it. "
+    "Whatever rests on fewer than {} people is withheld: a rare value, a quantile with so few beyond it, a count of "
+    "so few gaps, or the mean of a column in which only they differ. Shares that would show them are rounded. "
     "Under masks, so is a column that fewer than 3 sites have."
 )
 
@@ -34,7 +35,7 @@ def description_page(description: Description, swarm: str) -> str:
     if drawn := [own for own in description.columns if own.levels or (own.kind == "number" and own.quantiles)]:
         key = "A box spans the quartiles, and its line the quantiles from 5% to 95%. The dot is the mean."
         parts += [heading("At a glance"), note(key), image(_glance(drawn[:MOST_DRAWN]), "A chart of each column")]
-    return page(f"The data of {swarm}", [*parts, note(WITHHELD)])
+    return page(f"The data of {swarm}", [*parts, note(WITHHELD.format(description.min_count))])
 
 
 def _glance(summaries: list[Summary]) -> Figure:

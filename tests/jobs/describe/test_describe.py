@@ -6,10 +6,11 @@ import pytest
 from helpers import InMemory
 
 from peerfuse import NoQuorum, Site
-from peerfuse.client.describing import QUANTILES, as_frame
-from peerfuse.client.report.description import description_page
-from peerfuse.fusion.describe.describe import DESCRIBE, DescribeOptions
+from peerfuse.fusion.pooled.quantiles import LEVELS
 from peerfuse.fusion.runtime.packing import pack
+from peerfuse.jobs.describe.ask import QUANTILES, as_frame
+from peerfuse.jobs.describe.job import DESCRIBE, DescribeOptions
+from peerfuse.jobs.describe.report import description_page
 
 
 def patients(seed, count=120):
@@ -57,7 +58,7 @@ def test_what_rests_on_under_five_rows_is_withheld():
     description = described(tables)
     got = as_frame(description)
 
-    assert got.shares["ward"]["two at each"] == 0.1
+    assert got.shares["ward"]["two at each"] == pytest.approx(0.1, abs=0.02)
     assert b"one at each" not in pack(description)
     assert got.loc["dose", ["count", "mean", "50%"]].isna().all()
     assert got.loc["age", QUANTILES].isna().tolist() == [True, False, False, False, True]
@@ -81,7 +82,7 @@ def test_the_site_and_column_that_are_out_of_line_are_named(masked):
 
     named = {(site, column) for site, column, _ in description.oddities}
     assert named == {("s0", "mass"), ("s1", "ward"), ("s2", "stamp"), ("s3", "age")}
-    assert as_frame(description).loc["age", "mean"] == pytest.approx(pd.concat(tables).query("age < 100").age.mean())
+    assert as_frame(description).loc["age", "mean"] == pytest.approx(pd.concat(tables).age.mean())
 
     page = description_page(description, "<i>wards")
     assert "Out of line: s0, s1, s2, s3." in page and "<b>" not in page and "<i>" not in page
@@ -98,3 +99,13 @@ def test_only_sites_that_allow_it_count_and_masks_need_three_for_each_column():
     assert as_frame(described(tables)).loc["dose", "mean"] == 2
     with pytest.raises(NoQuorum):
         described(tables[:2], True, shy=shy)
+
+
+def test_quantiles_are_right_in_a_long_tail_and_the_commonest_of_many_values_come_first():
+    draws = np.random.default_rng(0)
+    table = pd.DataFrame({"titre": draws.lognormal(0, 5, 30_000), "code": draws.integers(0, 2000, 30_000)})
+    table = table.assign(code="C" + table.code.astype(str), y=1.5)
+    got = as_frame(described([table[part::3] for part in range(3)]))
+
+    np.testing.assert_allclose(got.loc["titre", QUANTILES].astype(float), table.titre.quantile(LEVELS))
+    np.testing.assert_allclose(list(got.shares["code"].values()), table.code.value_counts(normalize=True)[:128])
