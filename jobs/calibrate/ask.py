@@ -5,31 +5,43 @@ from typing import Any
 import numpy as np
 
 from peerfuse.client.connection import Route
-from peerfuse.client.hosts import find_hosts
-from peerfuse.client.labelled import fresh_lineup, labelled_for, poll_sites, require_same_lineup
-from peerfuse.client.predicting import fuse
+from peerfuse.client.long_work.stages import Progress
 from peerfuse.client.session import Session
-from peerfuse.client.stages import Progress
 from peerfuse.errors import InputError, warn
-from peerfuse.fusion.evaluate.calibrate_at_sites import CALIBRATE_AT_SITES, CalibrateOptions
-from peerfuse.fusion.evaluate.calibration import MAX_ROWS, learn, rules_to_try
-from peerfuse.fusion.evaluate.conformal import exact_scores
-from peerfuse.fusion.evaluate.contest import Evidence
-from peerfuse.fusion.evaluate.minimise import run_by_oneself
-from peerfuse.fusion.evaluate.poll import POLL_TO_CALIBRATE
-from peerfuse.fusion.formats.calibration_file import Calibration
-from peerfuse.fusion.predictions import Predictions, joined
 from peerfuse.fusion.rules.base import Rule, Weighting
 from peerfuse.fusion.rules.table import check_rule
 from peerfuse.fusion.runtime.steps import Method, compute
-from peerfuse.fusion.tasks import classes_of
+from peerfuse.fusion.survey.versions import read_versions, versions_of
+from peerfuse.fusion.tasks import Predictions, joined
+from peerfuse.jobs.calibrate.conformal import CONFORMAL
+from peerfuse.jobs.calibrate.contest import Evidence
+from peerfuse.jobs.calibrate.job import CALIBRATE_AT_SITES, POLL, CalibrateOptions
+from peerfuse.jobs.calibrate.learn import MAX_ROWS, learn, rules_to_try
+from peerfuse.jobs.calibrate.minimise import run_by_oneself
+from peerfuse.jobs.evaluate.ask_at_sites import find_hosts
+from peerfuse.jobs.evaluate.labelled import labelled_for, poll_sites, read_once, require_same_lineup
+from peerfuse.jobs.predict.ask import fuse
+from peerfuse.jobs.predict.calibration.file import Calibration, Calibrations
 
 
 def calibrate_swarm(
     session: Session, labelled: Any, target: str | None, rule: str | None, via: str | None, progress: Progress | None
-) -> Calibration:
+) -> Calibration | Calibrations:
     """At the sites, if there are no `labelled` rows."""
     rule = check_rule(rule or session.roster.rule)
+    if not session.roster.has_several_targets:
+        return _calibrate(session, labelled, target, rule, via, progress)
+    if target:
+        raise InputError("the swarm's several targets are calibrated together; leave out `target`")
+    labelled = read_once(labelled)
+    return Calibrations(
+        targets=session.for_each_target(lambda own: _calibrate(own, labelled, None, rule, via, progress))
+    )
+
+
+def _calibrate(
+    session: Session, labelled: Any, target: str | None, rule: str, via: str | None, progress: Progress | None
+) -> Calibration:
     if labelled is not None:
         return _on_rows(session, labelled, target, rule, via, progress)
     if target:
@@ -40,13 +52,13 @@ def calibrate_swarm(
 def _on_rows(
     session: Session, data: Any, target: str | None, rule: str, via: str | None, progress: Progress | None
 ) -> Calibration:
-    lineup = fresh_lineup(session, via)
+    lineup = session.fitted_lineup(via, fresh=True)
     facts = lineup.facts
     rules = rules_to_try(rule, facts, masked=False)
 
     labelled = labelled_for(session, lineup, data, target, by=None)
     asked, y = labelled.take(np.random.default_rng(0).permutation(len(labelled.y))[:MAX_ROWS])
-    poll = poll_sites(session, POLL_TO_CALIBRATE, asked, lineup, via, progress)
+    poll = poll_sites(session, POLL, asked, lineup, via, progress)
 
     def answers(rule: Rule, weighting: Weighting) -> Predictions:
         replies = fuse(session, asked, rule.name, weighting=weighting, route=Route(via))
@@ -57,13 +69,13 @@ def _on_rows(
         return compute(lambda: answers(rule, weighting))
 
     learned = run_by_oneself(learn(Evidence(y, ask, poll.ballots, tuple(poll.ballots)), facts, rules))
-    scores = exact_scores(learned.said, learned.y, classes_of(facts.task))
+    scores = CONFORMAL[facts.task.name].exact(learned.said, learned.y, facts.task.classes)
     fingerprints = {name: lineup.profiles[name].fingerprint for name in poll.ballots}
-    return learned.as_calibration(facts, scores, fingerprints, poll.missing)
+    return learned.as_calibration(facts, scores, fingerprints, poll.missing).with_data_of(versions_of(lineup.profiles))
 
 
 def _at_sites(session: Session, rule: str, via: str | None) -> Calibration:
-    hosts = find_hosts(session, fresh_lineup(session, via))
+    hosts = find_hosts(session, session.fitted_lineup(via, fresh=True))
     options = CalibrateOptions(hosts=hosts.names, rule=rule, most_rows=min(hosts.most_rows or MAX_ROWS, MAX_ROWS))
     outcome, report = session.connection.ask(CALIBRATE_AT_SITES, options, Route(via))
 
@@ -73,4 +85,5 @@ def _at_sites(session: Session, rule: str, via: str | None) -> Calibration:
         warn("the sites are not weighted, because not all of them allow calibrate")
 
     learned = outcome.calibration
+    learned = learned.with_data_of(read_versions(report.versions))
     return learned.model_copy(update={"missing": learned.missing | report.missing})

@@ -6,11 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.fusion.evaluate.losses import losses, true_class_probability
-from peerfuse.fusion.evaluate.minimise import add_up_losses
-from peerfuse.fusion.formats.calibration_file import PROBABILITY_FLOOR
-from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities
 from peerfuse.fusion.runtime.steps import Method
+from peerfuse.fusion.tasks import Numbers, Predictions
+from peerfuse.jobs.calibrate.minimise import add_up_losses
 
 TOLERANCE = 0.02  # the share by which the new loss may turn out higher, at two standard errors
 IMAGINED_ROWS = 2
@@ -34,20 +32,13 @@ class _Excess(NamedTuple):
         return _Excess(self.rows + count, self.total + count * excess, self.squares + count * excess**2)
 
 
-def surprises(said: Predictions, y: Array, variance: float) -> Array:
-    """Each row's negative log-likelihood. Numbers count as Gaussians that all have that variance."""
-    if isinstance(said, Numbers):
-        return np.asarray((said.mean - y) ** 2 / (2 * variance))
-    return np.asarray(-np.log(true_class_probability(said.proba, y) + PROBABILITY_FLOOR))
-
-
 def is_safely_better(new: Predictions, old: Predictions, y: Array, variance: float) -> Method[bool]:
     """A lower loss must not be bought with clearly more mistakes, or with spreads that follow the errors less well."""
-    old_losses = surprises(old, y, variance)
-    main = surprises(new, y, variance) - old_losses
+    old_losses = old.surprises(y, variance)
+    main = new.surprises(y, variance) - old_losses
     side = (yield from _side_losses(new, y)) - (yield from _side_losses(old, y))
 
-    terms = [_moments(main), _moments(side), [old_losses.sum(), _worst_excess(new, old, variance).sum(), 0]]
+    terms = [_moments(main), _moments(side), [old_losses.sum(), new.worst_excess(old, variance).sum(), 0]]
     totals = yield from add_up_losses(np.array(terms))
     seen, beside = _Excess(*totals[0]), _Excess(*totals[1])
     old_loss, worst, _ = totals[2]
@@ -64,22 +55,12 @@ def _moments(excess: Array) -> list[float]:
 
 
 def _side_losses(said: Predictions, y: Array) -> Method[Array]:
-    """Mistakes; or for numbers, a Laplace negative log-likelihood once all spreads are scaled to fit."""
-    if isinstance(said, Probabilities):
-        return losses(said, y)
+    """With spreads, a Laplace negative log-likelihood once they are scaled to fit; otherwise the plain losses."""
+    if not isinstance(said, Numbers):
+        return said.losses(y)
     with np.errstate(all="ignore"):
         in_stds = np.abs(said.mean - y) / said.std
     rows, total, _ = yield from add_up_losses(_moments(in_stds))
     with np.errstate(all="ignore"):
         scale = total / rows
         return np.asarray(np.log(scale * said.std) + in_stds / scale)
-
-
-def _worst_excess(new: Predictions, old: Predictions, variance: float) -> Array:
-    """Each row's, if its label were the class that suits `new` least, or a number one typical error away."""
-    if isinstance(new, Numbers):
-        assert isinstance(old, Numbers)
-        apart = np.abs(new.mean - old.mean) / math.sqrt(variance)
-        return np.asarray(apart**2 / 2 + apart)
-    assert isinstance(old, Probabilities)
-    return np.asarray(np.log((old.proba + PROBABILITY_FLOOR) / (new.proba + PROBABILITY_FLOOR)).max(axis=1))

@@ -6,16 +6,27 @@ from typing import Annotated
 import typer
 
 from peerfuse._files import check_writable
+from peerfuse.client.display.arguments import (
+    TABLE_HELP,
+    Json,
+    Key,
+    RuleName,
+    SwarmPath,
+    Target,
+    Via,
+    open_swarm,
+    say_missing,
+    warm_up,
+)
+from peerfuse.client.display.console import print_json, print_table, progress_bar, say
 from peerfuse.errors import InputError
-from peerfuse.launcher.cli.common import Json, Key, RuleName, SwarmPath, Target, Via, open_swarm, say_missing, warm_up
-from peerfuse.launcher.cli.source import TABLE_HELP
-from peerfuse.launcher.console import print_json, print_table, progress_bar, say
 
 LABELLED_HELP = f"Rows like those that you will ask about, with their true target: {TABLE_HELP}"
 AT_SITES_HELP = "Use the sites' holdouts instead. Their inputs go to every site; their labels stay."
 
 
 def calibrate(
+    context: typer.Context,
     swarm: SwarmPath,
     output: Annotated[Path, typer.Option("--output", "-o", help="The calibration file to write.")],
     labelled: Annotated[Path | None, typer.Argument(help=LABELLED_HELP)] = None,
@@ -35,22 +46,31 @@ def calibrate(
     if output.resolve() in [path.resolve() for path in (swarm, labelled) if path]:
         raise InputError(f"{output} is one of the inputs; write to another file")
 
-    warm_up(swarm)
-    from peerfuse.client.calibration import calibrate_swarm
-    from peerfuse.tables.reading import read_table
+    warm_up(context, swarm)
+    from peerfuse.jobs.calibrate.ask import calibrate_swarm
+    from peerfuse.jobs.predict.calibration.file import Calibrations
+    from peerfuse.tables.files.read import read_table
 
     table = read_table(labelled) if labelled else None
-    with open_swarm(swarm, key) as running, progress_bar("calibrating") as progress:
-        learned = calibrate_swarm(running.session, table, target, rule, via, progress)
-    say_missing(learned.missing)
+    with open_swarm(context, swarm, key) as session, progress_bar("calibrating") as progress:
+        learned = calibrate_swarm(session, table, target, rule, via, progress)
     learned.save(output)
 
-    if learned.holdouts:
-        say(f"the holdout inputs of {', '.join(learned.holdouts)} went to every site; their labels stayed at home")
-    corrected = ", corrected probabilities" if learned.tempering else ""
-    say(f"wrote {output} for the rule {learned.rule}{corrected}, with widths from {len(learned.scores):,} rows")
+    each = learned.targets if isinstance(learned, Calibrations) else {"": learned}
+    say_missing({name: why for own in each.values() for name, why in own.missing.items()})
+    if holdouts := dict.fromkeys(name for own in each.values() for name in own.holdouts):
+        say(f"the holdout inputs of {', '.join(holdouts)} went to every site; their labels stayed at home")
+    summaries = {}
+    for name, own in each.items():
+        corrected = ", corrected probabilities" if own.tempering else ""
+        what = f"{name} and the rule" if name else "the rule"
+        say(f"wrote {output} for {what} {own.rule}{corrected}, with widths from {len(own.scores):,} rows")
+        summaries[name] = own.model_dump(include={"rule", "tempering", "holdouts", "missing"})
+        summaries[name] |= own.weighting.model_dump()
+
     if as_json:
-        summary = learned.model_dump(include={"rule", "tempering", "holdouts", "missing"})
-        print_json(summary | learned.weighting.model_dump())
+        print_json(summaries.get("") or {"targets": summaries})
     else:
-        print_table(["site", "weight"], learned.weighting.weights.items())
+        sites = dict.fromkeys(site for own in each.values() for site in own.weighting.weights)
+        rows = [[site, *(own.weighting.weights.get(site) for own in each.values())] for site in sites]
+        print_table(["site", *(f"weight for {name}" if name else "weight" for name in each)], rows)

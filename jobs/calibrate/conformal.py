@@ -1,16 +1,17 @@
 """How strange each label is, given the prediction. Quantiles of these scores set intervals and label sets."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from peerfuse._types import Array, Frozen
-from peerfuse.fusion.evaluate.holdouts import LEAST_ROWS
-from peerfuse.fusion.evaluate.losses import true_class_probability
-from peerfuse.fusion.evaluate.minimise import add_up_losses
-from peerfuse.fusion.formats.calibration_file import ScoresBySize
-from peerfuse.fusion.predictions import Numbers, Predictions
+from peerfuse.fusion.runtime.gate import Gate
 from peerfuse.fusion.runtime.steps import Method, compute, gather
+from peerfuse.fusion.tasks import Numbers, Probabilities
+from peerfuse.fusion.tasks.metrics import at_true_class
+from peerfuse.jobs.calibrate.minimise import add_up_losses
+from peerfuse.jobs.predict.calibration.file import ScoresBySize
 
 MOST_RANGES, ROWS_IN_A_RANGE = 4, 80
 
@@ -31,42 +32,50 @@ class _Sizes(Frozen):
     predictions: Array
 
 
-def exact_scores(said: Predictions, y: Array, classes: tuple[str, ...]) -> ConformalScores:
-    if isinstance(said, Numbers):
-        return _exact_for_numbers(said, y)
-    scores = 1 - true_class_probability(said.proba, y)
+def _exact_for_classes(said: Probabilities, y: Array, classes: tuple[str, ...]) -> ConformalScores:
+    scores = 1 - at_true_class(said.proba, y)
     by_class = {name: _in_order(scores[y == place]) for place, name in enumerate(classes)}
     return ConformalScores(_in_order(scores), by_class)
 
 
-def pooled_scores(said: Predictions, y: Array, classes: tuple[str, ...]) -> Method[ConformalScores]:
-    """Those of all members' rows, from one sum of histograms."""
-    if isinstance(said, Numbers):
-        return (yield from _pooled_for_numbers(said, y))
-
+def _pooled_for_classes(said: Probabilities, y: Array, classes: tuple[str, ...], gate: Gate) -> Method[ConformalScores]:
     own = yield from compute(
-        lambda: [_class_histogram(1 - proba, y == place) for place, proba in enumerate(said.proba.T)]
+        lambda: [_class_histogram(1 - proba, y == place, gate.min_count) for place, proba in enumerate(said.proba.T)]
     )
     counts = yield from add_up_losses(np.array(own))
+    counts = np.where(gate.few(np.rint(counts.sum(axis=1, keepdims=True))), 0, counts)  # a rare class gets no scores
     by_class = {name: _in_order(_spread_out(line, CLASS_GRID)) for name, line in zip(classes, counts, strict=True)}
     return ConformalScores(_in_order(np.concatenate(list(by_class.values()))), by_class)
 
 
-def _exact_for_numbers(said: Numbers, y: Array) -> ConformalScores:
+def _exact_for_numbers(said: Numbers, y: Array, _: tuple[str, ...]) -> ConformalScores:
     predictions, scores = _in_stds(said, y)
     edges = _edges(predictions)
     return _of_ranges(edges, _parted(scores, predictions, edges))
 
 
-def _pooled_for_numbers(said: Numbers, y: Array) -> Method[ConformalScores]:
+def _pooled_for_numbers(said: Numbers, y: Array, _: tuple[str, ...], gate: Gate) -> Method[ConformalScores]:
     """The predictions are no secret: every member hears the totals that they come from."""
     predictions, scores = _in_stds(said, y)
     everyone = yield from gather(_Sizes, _Sizes(predictions=np.sort(predictions)))
     edges = _edges(np.concatenate([own.predictions for own in everyone.values()]))
 
-    parts = [part if len(part) >= LEAST_ROWS else part[:0] for part in _parted(scores, predictions, edges)]
+    parts = [part[:0] if gate.few(len(part)) else part for part in _parted(scores, predictions, edges)]
     counts = yield from add_up_losses(np.array([_histogram(part, NUMBER_GRID) for part in parts]))
     return _of_ranges(edges, [_spread_out(line, NUMBER_GRID) for line in counts])
+
+
+class Conformal(NamedTuple):
+    """Each takes the predictions, the truth and the classes."""
+
+    exact: Callable[..., ConformalScores]  # of one party's rows
+    pooled: Callable[..., Method[ConformalScores]]  # of all members' rows, from one sum; it takes the gate too
+
+
+CONFORMAL = {
+    "regression": Conformal(_exact_for_numbers, _pooled_for_numbers),
+    "classification": Conformal(_exact_for_classes, _pooled_for_classes),
+}
 
 
 def _in_stds(said: Numbers, y: Array) -> tuple[Array, Array]:
@@ -94,12 +103,12 @@ def _of_ranges(edges: Array, parts: list[Array]) -> ConformalScores:
     return ConformalScores(_in_order(np.concatenate(parts)), by_size=by_size if len(edges) else None)
 
 
-def _class_histogram(scores: Array, is_of_class: Array) -> Array:
+def _class_histogram(scores: Array, is_of_class: Array, group_size: int) -> Array:
     """Every member can know each row's probabilities, so one row's score would give its label away.
 
     So rows with neighbouring scores form groups, and a group's count of the class is spread evenly over its rows.
     """
-    groups = len(scores) // LEAST_ROWS
+    groups = len(scores) // group_size
     if not groups:
         return np.zeros(len(CLASS_GRID))
     group = np.arange(len(scores)) * groups // len(scores)

@@ -8,19 +8,14 @@ import numpy as np
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.fusion.evaluate.caution import is_safely_better, surprises
-from peerfuse.fusion.evaluate.losses import losses
-from peerfuse.fusion.evaluate.minimise import add_up_losses, minimise
-from peerfuse.fusion.evaluate.recount import no_predictions, recount
-from peerfuse.fusion.evaluate.scoring import taken
-from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.formats.calibration_file import Tempering
-from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities
-from peerfuse.fusion.rules.ballot import Ballot
 from peerfuse.fusion.rules.base import Rule, Weighting
-from peerfuse.fusion.rules.support import usual_exponent
+from peerfuse.fusion.runtime.facts import Facts
 from peerfuse.fusion.runtime.steps import Method, add_up, compute
-from peerfuse.fusion.tasks import Regression, classes_of
+from peerfuse.fusion.tasks import Ballot, Predictions
+from peerfuse.jobs.calibrate.caution import is_safely_better
+from peerfuse.jobs.calibrate.minimise import add_up_losses, minimise
+from peerfuse.jobs.evaluate.poll import recount
+from peerfuse.jobs.predict.calibration.file import Tempering
 
 FIT_SHARE = 0.4
 MIN_ROWS = 30
@@ -58,8 +53,8 @@ class Contest:
     @classmethod
     def around(cls, default: Candidate, evidence: Evidence, facts: Facts) -> Method["Contest"]:
         answered = default.said.answered
-        unit = facts.task.unit if isinstance(facts.task, Regression) else 1.0
-        squares = np.nansum(losses(default.said, evidence.y)) / unit**2
+        unit = facts.task.unit
+        squares = np.nansum(default.said.losses(evidence.y)) / unit**2
         (count,) = yield from add_up_losses([float(answered.sum())])
         if count < MIN_ROWS:
             raise InputError(
@@ -80,18 +75,18 @@ class Contest:
         return Candidate(rule, weighting, said)
 
     def tempered(self, candidate: Candidate, rows: Array | None = None) -> Method[Candidate]:
-        classes = classes_of(self.facts.task)
+        classes = self.facts.task.classes
         if not classes:
             return candidate
         shifted = classes if len(classes) <= MAX_SHIFTED_CLASSES else ()
         rows = (self.fit if rows is None else rows) & candidate.said.answered
-        said, y = taken(candidate.said, rows), self.evidence.y[rows]
+        said, y = candidate.said.take(rows), self.evidence.y[rows]
 
         def tempering(theta: Array) -> Tempering:
             return Tempering(power=math.exp(theta[0]), shifts=dict(zip(shifted, theta[1:].tolist(), strict=True)))
 
         def row_losses(theta: Array) -> Array:
-            return surprises(self.corrected(said, tempering(theta)), y, self.variance)
+            return self.corrected(said, tempering(theta)).surprises(y, self.variance)
 
         theta = yield from minimise(row_losses, np.array([3] + [10] * len(shifted)), TEMPERING_PRIOR)
         return replace(candidate, tempering=tempering(theta))
@@ -100,7 +95,7 @@ class Contest:
         """With a weight for each site, and the exponent of the distance, by the likelihood of the labels."""
         sites, base, y = self.evidence.sites, candidate.rule.base(self.facts), self.evidence.y[self.fit]
         ballots = {name: ballot.take(self.fit) for name, ballot in self.evidence.ballots.items()}
-        exponent = usual_exponent(self.facts.task)
+        exponent = self.facts.task.distance_exponent
 
         def weighting(theta: Array) -> Weighting:
             weights = np.exp(theta[1:] - theta[1:].mean())
@@ -111,27 +106,25 @@ class Contest:
 
         def row_losses(theta: Array) -> Array:
             said = self._recount(base, ballots, len(y), weighting(theta))
-            return np.nan_to_num(surprises(self.corrected(said, candidate.tempering), y, self.variance))
+            return np.nan_to_num(self.corrected(said, candidate.tempering).surprises(y, self.variance))
 
         theta = yield from minimise(row_losses, np.array([3] + [8] * len(sites)), WEIGHTS_PRIOR)
         return (yield from self.tempered((yield from self.candidate(candidate.rule, weighting(theta)))))
 
     def total_loss(self, candidate: Candidate) -> float:
         said = self.corrected(candidate.said, candidate.tempering)
-        return float(np.nansum(surprises(said, self.evidence.y, self.variance)[self.fit]))
+        return float(np.nansum(said.surprises(self.evidence.y, self.variance)[self.fit]))
 
     def safely_beats(self, challenger: Candidate, holder: Candidate) -> Method[bool]:
         rows = self.test & challenger.said.answered & holder.said.answered
         y = self.evidence.y[rows]
-        new, old = (self.corrected(taken(each.said, rows), each.tempering) for each in (challenger, holder))
+        new, old = (self.corrected(each.said.take(rows), each.tempering) for each in (challenger, holder))
         return is_safely_better(new, old, y, self.variance)
 
     def corrected(self, said: Predictions, tempering: Tempering | None) -> Predictions:
-        if tempering is None or isinstance(said, Numbers):
-            return said
-        return Probabilities(tempering.apply(said.proba, classes_of(self.facts.task)))
+        return tempering.apply(said, self.facts.task.classes) if tempering else said
 
     def _recount(self, rule: Rule, ballots: Mapping[str, Ballot], count: int, weighting: Weighting) -> Predictions:
         if not ballots or not count:
-            return no_predictions(self.facts.task, count)
+            return self.facts.task.no_predictions(count)
         return recount(rule, ballots, self.facts, weighting)

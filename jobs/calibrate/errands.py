@@ -1,38 +1,21 @@
-"""The jobs that judge the swarm on the holdout of one site, the host."""
+"""Calibrations in the simulator."""
 
 import random
 
 import numpy as np
 
 from peerfuse.agents.config.roster import Roster
-from peerfuse.agents.simulation.closed_forms import agree, fuse_numbers, weighted_mean
-from peerfuse.agents.simulation.errands import Errand, Kind, Scene, Verdict, pooled_rows, votes
-from peerfuse.fusion.evaluate.adjustment import Adjustment
-from peerfuse.fusion.evaluate.at_sites import EVALUATE_AT_SITE, HoldoutOptions, HoldoutOutcome
-from peerfuse.fusion.evaluate.calibrate_at_sites import CALIBRATE_AT_SITES, Calibrated, CalibrateOptions
-from peerfuse.fusion.evaluate.scoring import Standard
-from peerfuse.fusion.tasks import Regression
+from peerfuse.agents.simulation.errand import Errand, Kind, Scene, Verdict, pooled_rows, votes
+from peerfuse.agents.simulation.oracle.closed_forms import weighted_mean
+from peerfuse.jobs.calibrate.job import CALIBRATE_AT_SITES, POLL, Calibrated, CalibrateOptions
+from peerfuse.jobs.evaluate.errands import polling
+from peerfuse.jobs.evaluate.poll import Ballots
 
 SCORE_STEP, LEAST_SCORE = 0.011, 1e-3  # pooled conformal scores are rounded up to a grid
 
 
-def _evaluate(draws: random.Random, roster: Roster) -> Errand[HoldoutOutcome]:
-    host, rule = draws.choice(list(roster.agents)), draws.choice(["poe", "gpoe", "mean"])
-    x, y = pooled_rows([host], holdout=True)
-
-    def check(outcome: HoldoutOutcome, scene: Scene) -> Verdict:
-        scores = outcome.scores
-        if scores is None:
-            return Verdict(right=True, refusal=outcome.why or "the host is missing")
-
-        means, stds = votes(scene.without(scores.silent), x)
-        fused, _ = fuse_numbers(rule, means, stds)
-        error = np.sqrt(np.mean((fused - y) ** 2))
-        right = scores.fusion.rows == len(y) and agree(np.array(scores.fusion.values["error"]), error, 1.0)
-        return Verdict(right, scores.silent)
-
-    options = HoldoutOptions(host=host, rule=rule, adjustment=Adjustment(), standard=Standard(task=Regression()))
-    return Errand(EVALUATE_AT_SITE, options, check, host)
+def _poll(draws: random.Random, roster: Roster) -> Errand[Ballots]:
+    return polling(POLL, draws, roster)
 
 
 def _calibrate(draws: random.Random, roster: Roster) -> Errand[Calibrated]:
@@ -59,6 +42,6 @@ def _calibrate(draws: random.Random, roster: Roster) -> Errand[Calibrated]:
 
 
 KINDS = [
-    Kind(_evaluate, "model and rows", most_agents=8),
+    Kind(_poll, "model", how_often=0.5),
     Kind(_calibrate, "model and rows", most_agents=5),
 ]

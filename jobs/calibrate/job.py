@@ -1,25 +1,25 @@
 """Calibrating on the sites' holdouts, from sums over their rows."""
 
+from dataclasses import replace
+
 from pydantic import Field
 
 from peerfuse._types import Frozen
 from peerfuse.errors import InputError
-from peerfuse.fusion.evaluate.at_sites import masks_for_rule
-from peerfuse.fusion.evaluate.calibration import MAX_ROWS, learn, rules_to_try
-from peerfuse.fusion.evaluate.conformal import pooled_scores
-from peerfuse.fusion.evaluate.contest import Evidence
-from peerfuse.fusion.evaluate.holdouts import LEAST_ROWS, all_show_votes, ask_about, poll_about, share_holdouts
-from peerfuse.fusion.evaluate.recount import no_predictions
-from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.formats.calibration_file import Calibration
-from peerfuse.fusion.predictions import Predictions
-from peerfuse.fusion.rules.ballot import Ballot
 from peerfuse.fusion.rules.base import Rule, Weighting
 from peerfuse.fusion.rules.table import RuleName
+from peerfuse.fusion.runtime.facts import Facts
 from peerfuse.fusion.runtime.job import Job
 from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.steps import Method, gather
-from peerfuse.fusion.tasks import classes_of
+from peerfuse.fusion.tasks import Ballot, Predictions
+from peerfuse.jobs.calibrate.conformal import CONFORMAL
+from peerfuse.jobs.calibrate.contest import Evidence
+from peerfuse.jobs.calibrate.learn import MAX_ROWS, learn, rules_to_try
+from peerfuse.jobs.evaluate.holdouts import all_show_votes, ask_about, poll_about, share_holdouts
+from peerfuse.jobs.evaluate.job import masks_for_rule
+from peerfuse.jobs.evaluate.poll import POLL_TO_EVALUATE
+from peerfuse.jobs.predict.calibration.file import Calibration
 
 
 class CalibrateOptions(Frozen):
@@ -36,8 +36,8 @@ class Calibrated(Frozen):
 
 def calibrate_at_sites(me: Seat, facts: Facts, options: CalibrateOptions) -> Method[Calibrated]:
     rules = rules_to_try(options.rule, facts, me.masked)
-    least, most = 2 * LEAST_ROWS, options.most_rows // len(options.hosts)  # the rows are used in two parts
-    holdouts = yield from share_holdouts(me, facts.task, options.hosts, least, most)
+    least, most = 2 * me.gate.min_count, options.most_rows // len(options.hosts)  # the rows are used in two parts
+    holdouts = yield from share_holdouts(me, facts.task, options.hosts, least, most, one_each=True)
     if not holdouts.inputs:
         causes = [f"site {name}: {why}" for name, why in holdouts.absent.items()]
         raise InputError("; ".join(["no site could share its holdout", *causes[:1]]))
@@ -55,14 +55,14 @@ def calibrate_at_sites(me: Seat, facts: Facts, options: CalibrateOptions) -> Met
 
     def ask(rule: Rule, weighting: Weighting) -> Method[Predictions]:
         nonlocal silent
-        said = no_predictions(facts.task, 0)
+        said = facts.task.no_predictions(0)
         for host, rows in holdouts.inputs.items():
             if heard := (yield from ask_about(me, facts, host, rows, rule.name, weighting)):
                 said, silent = heard.said, heard.silent
         return said
 
     learned = yield from learn(Evidence(holdouts.y, ask, own_ballots, tuple(sorted(to_weight))), facts, rules)
-    scores = yield from pooled_scores(learned.said, learned.y, classes_of(facts.task))
+    scores = yield from CONFORMAL[facts.task.name].pooled(learned.said, learned.y, facts.task.classes, me.gate)
 
     first, *others = (yield from gather(dict[str, str], silent)).values()
     missing = {name: why for name, why in first.items() if all(name in other for other in others)}
@@ -81,3 +81,4 @@ CALIBRATE_AT_SITES = Job(
     masks=lambda options: masks_for_rule(options.rule),
     method=calibrate_at_sites,
 )
+POLL = replace(POLL_TO_EVALUATE, name="calibrate", permission="calibrate")

@@ -12,17 +12,15 @@ from dataclasses import dataclass, replace
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.fusion.evaluate.conformal import ConformalScores
-from peerfuse.fusion.evaluate.contest import Candidate, Contest, Evidence
-from peerfuse.fusion.evaluate.minimise import add_up_losses
-from peerfuse.fusion.evaluate.scoring import taken
-from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.formats.calibration_file import Calibration, Tempering
-from peerfuse.fusion.predictions import Predictions
 from peerfuse.fusion.rules.base import UNWEIGHTED, Rule, ScreeningRule, Weighting
-from peerfuse.fusion.rules.support import usual_exponent
 from peerfuse.fusion.rules.table import AUTO, RULES, choose_rule
+from peerfuse.fusion.runtime.facts import Facts
 from peerfuse.fusion.runtime.steps import Method
+from peerfuse.fusion.tasks import Predictions
+from peerfuse.jobs.calibrate.conformal import ConformalScores
+from peerfuse.jobs.calibrate.contest import Candidate, Contest, Evidence
+from peerfuse.jobs.calibrate.minimise import add_up_losses
+from peerfuse.jobs.predict.calibration.file import Calibration, Tempering
 
 MAX_ROWS = 9000
 
@@ -51,7 +49,7 @@ class Learned:
         weights = {name: self.weighting.weights.get(name, 1.0) for name in fingerprints}
         exponent = self.weighting.exponent
         if exponent is None and self.rule.base(facts).needs_distance:
-            exponent = usual_exponent(facts.task)
+            exponent = facts.task.distance_exponent
         return Calibration(
             task=facts.task.name,
             rule=self.rule.name,
@@ -105,5 +103,5 @@ def learn(evidence: Evidence, facts: Facts, rules: Sequence[Rule]) -> Method[Lea
     # Weights flatter the rows that they were fitted on, which would make intervals too narrow.
     unspoilt = contest.test if best.weighting.weights else contest.fit | contest.test
     unspoilt = unspoilt & best.said.answered
-    said = contest.corrected(taken(best.said, unspoilt), best.tempering)
+    said = contest.corrected(best.said.take(unspoilt), best.tempering)
     return Learned(best.rule, best.weighting, best.tempering, said, evidence.y[unspoilt])

@@ -1,51 +1,59 @@
 """Scoring a swarm or a stored model on the asker's labelled rows. The labels stay with the asker."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.client.calibrated import tuning_for
 from peerfuse.client.connection import Route
-from peerfuse.client.evaluation.groups import groups_by, ranges
-from peerfuse.client.evaluation.on_rows import EvaluationOnRows, Predicted, Standings, Vote, Workings
-from peerfuse.client.evaluation.request import Request
-from peerfuse.client.labelled import (
+from peerfuse.client.session import Asked, Session
+from peerfuse.errors import InputError
+from peerfuse.fusion.rules.mean import PlainAverage
+from peerfuse.fusion.rules.table import choose_rule
+from peerfuse.fusion.tasks.metrics import at_true_class
+from peerfuse.jobs.evaluate.groups import groups_by
+from peerfuse.jobs.evaluate.labelled import (
     find_column,
-    fresh_lineup,
     labelled_for,
     poll_sites,
     read_labelled,
+    read_once,
     require_same_lineup,
 )
-from peerfuse.client.predicting import fuse
-from peerfuse.client.session import Asked, Session
-from peerfuse.errors import InputError
-from peerfuse.fusion.evaluate.adjustment import Adjustment
-from peerfuse.fusion.evaluate.poll import POLL_TO_EVALUATE
-from peerfuse.fusion.evaluate.recount import without_each_site
-from peerfuse.fusion.evaluate.scoring import Standard, compare, constant_guess, in_own_set, score, taken
-from peerfuse.fusion.rules.mean import PlainAverage
-from peerfuse.fusion.rules.table import choose_rule
-from peerfuse.fusion.tasks import classes_of
+from peerfuse.jobs.evaluate.poll import POLL_TO_EVALUATE, without_each_site
+from peerfuse.jobs.evaluate.request import Request
+from peerfuse.jobs.evaluate.results.base import Evaluation
+from peerfuse.jobs.evaluate.results.of_targets import EvaluationOfTargets, of_each_target
+from peerfuse.jobs.evaluate.results.on_rows import EvaluationOnRows
+from peerfuse.jobs.evaluate.results.standings import Predicted, Standings, VoteShares, Workings
+from peerfuse.jobs.evaluate.scores import Standard, compare, score
+from peerfuse.jobs.predict.ask import fuse
+from peerfuse.jobs.predict.calibration.adjustment import UNADJUSTED
+from peerfuse.jobs.predict.tuning import tuning_for
+from peerfuse.tables.images import labelled_images
 
-VOTE_RANGES, MOST_VOTE_CLASSES = 10, 40
+if TYPE_CHECKING:
+    from peerfuse.client.estimator import FusedModel
 
 
-def evaluate_swarm(session: Session, data: Any, request: Request) -> EvaluationOnRows:
+def evaluate_swarm(session: Session, data: Any, request: Request) -> Evaluation:
+    if session.roster.has_several_targets:
+        data = read_once(data)
+        return of_each_target(session, request, lambda own, request: evaluate_swarm(own, data, request))
+
     via, progress = request.via, request.progress
-    lineup = fresh_lineup(session, via)
-    facts, classes = lineup.facts, classes_of(lineup.facts.task)
+    lineup = session.fitted_lineup(via, fresh=True)
+    facts, classes = lineup.facts, lineup.facts.task.classes
     asked, y = labelled_for(session, lineup, data, request.target, request.by)
     widths = [own.width for own in lineup.profiles.values() if own.columns is None]
     asked, groups = _grouped(asked, request.by, widths)
 
     standard = request.standard(facts.task, y)
     tuning = tuning_for(session, request.rule, request.coverage, request.calibration, via=via)
-    adjustment = tuning.adjustment or Adjustment()
+    adjustment = tuning.adjustment or UNADJUSTED
     rule = choose_rule(tuning.rule, facts)
 
     poll = poll_sites(session, POLL_TO_EVALUATE, asked, lineup, via, progress)
@@ -78,16 +86,33 @@ def evaluate_swarm(session: Session, data: Any, request: Request) -> EvaluationO
         groups={name: _standings(predicted, rows, standard) for name, rows in groups.items()},
         without=without_each_site(rule, poll.ballots, facts, y, standard, adjustment),
         class_coverage=_class_coverage(predicted, classes),
-        workings=Workings(_vote(weights, y, classes), result.outliers, tree.graph["root"], list(tree.edges)),
+        workings=Workings(
+            _vote_shares(weights, facts.task.strata(y)), result.outliers, tree.graph["root"], list(tree.edges)
+        ),
     )
 
 
-def evaluate_model(path: Path, data: Any, request: Request) -> EvaluationOnRows:
-    from peerfuse.client.estimator import load
+def evaluate_model(path: Path, data: Any, request: Request, encoder: str | None = None) -> Evaluation:
+    from peerfuse.client.estimator import load  # scikit-learn is slow to import
 
-    model = load(path)
+    model = load(path, encoder)
+    if (opened := model.opened_encoder()) and isinstance(data, Path) and data.is_dir():
+        data = labelled_images(data, opened.encoder.image_size)
+    if not model.targets:
+        return _evaluate_model(model, path, data, request)
+    data, targets = read_once(data), model.targets
+    if request.target:
+        return _evaluate_model(model.about(request.target), path, data, request, targets)
+    return EvaluationOfTargets.of(
+        {name: _evaluate_model(model.about(name), path, data, request, targets) for name in targets}
+    )
+
+
+def _evaluate_model(
+    model: "FusedModel", path: Path, data: Any, request: Request, targets: Sequence[str] = ()
+) -> EvaluationOnRows:
     info = model.stored.info
-    asked, y = read_labelled(data, request.target or info.target, info.columns, info.classes, request.by)
+    asked, y = read_labelled(data, request.target or info.target, info.columns, info.task, request.by, targets)
     asked, groups = _grouped(asked, request.by, [len(info.columns)])
     standard = request.standard(info.task, y)
 
@@ -130,35 +155,27 @@ def _overall(predicted: Predicted, standard: Standard) -> Standings:
 
 
 def _standings(predicted: Predicted, rows: Array, standard: Standard) -> Standings:
-    y, fused, average = predicted.y[rows], taken(predicted.fused, rows), predicted.plain_average
+    y, fused, average = predicted.y[rows], predicted.fused.take(rows), predicted.plain_average
     return Standings(
         fusion=score(fused, y, standard, None if predicted.label_sets is None else predicted.label_sets[rows]),
-        constant=compare(fused, constant_guess(y, standard.task), y, standard),
-        plain_average=compare(fused, taken(average, rows), y, standard) if average else None,
-        sites={name: compare(fused, taken(said, rows), y, standard) for name, said in predicted.sites.items()},
+        constant=compare(fused, standard.task.constant_guess(y), y, standard),
+        plain_average=compare(fused, average.take(rows), y, standard) if average else None,
+        sites={name: compare(fused, said.take(rows), y, standard) for name, said in predicted.sites.items()},
     )
 
 
 def _class_coverage(predicted: Predicted, classes: tuple[str, ...]) -> dict[str, float]:
     if predicted.label_sets is None:
         return {}
-    y, covered = predicted.y, in_own_set(predicted.label_sets, predicted.y)
+    y, covered = predicted.y, at_true_class(predicted.label_sets, predicted.y)
     return {classes[place]: float(covered[y == place].mean()) for place in np.unique(y[y >= 0])}
 
 
-def _vote(weights: dict[str, Array], y: Array, classes: tuple[str, ...]) -> Vote:
+def _vote_shares(weights: dict[str, Array], strata: dict[str, Array]) -> VoteShares:
     total = np.maximum(np.sum(list(weights.values()), axis=0), 1e-300)
     shares = {name: weight / total for name, weight in weights.items()}
-
-    if classes:
-        counts = np.bincount(y[y >= 0], minlength=len(classes))
-        commonest = np.sort(np.argsort(-counts)[:MOST_VOTE_CLASSES])
-        groups = {classes[place]: y == place for place in commonest if counts[place]}
-    else:
-        groups = ranges(y, VOTE_RANGES)
-
-    return Vote(
-        groups=list(groups),
+    return VoteShares(
+        groups=list(strata),
         overall={name: float(share.mean()) for name, share in shares.items()},
-        by_group={name: [float(share[rows].mean()) for rows in groups.values()] for name, share in shares.items()},
+        by_group={name: [float(share[rows].mean()) for rows in strata.values()] for name, share in shares.items()},
     )

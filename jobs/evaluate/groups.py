@@ -5,6 +5,7 @@ import pandas as pd
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError
+from peerfuse.fusion.tasks.regression import ranges
 from peerfuse.tables.column import Column
 from peerfuse.tables.names import loosely
 
@@ -35,18 +36,3 @@ def _by_value(name: str, column: Column) -> dict[str, Array]:
 
     order = keys if column.texts is not None else pd.Series(column.values)
     return {words[row].strip(): (keys == keys[row]).to_numpy() for row in order[firsts.index].sort_values().index}
-
-
-def ranges(values: Array, count: int) -> dict[str, Array]:
-    """About that many, with equal shares of the rows. Each holds its lower end."""
-    known = np.isfinite(values)
-    edges = np.unique(np.quantile(values[known], np.linspace(0, 1, count + 1)))
-    if len(edges) == 1:
-        return {"all": known}
-
-    # Three digits, or as many more as it takes to tell the edges apart.
-    spellings = ([f"{edge:.{digits}g}" for edge in edges] for digits in range(3, 18))
-    names = next(spelled for spelled in spellings if len(set(spelled)) == len(edges))
-    cell = np.searchsorted(edges[1:-1], values, side="right")
-    groups = {f"{names[place]} to {names[place + 1]}": known & (cell == place) for place in range(len(edges) - 1)}
-    return {name: rows for name, rows in groups.items() if rows.any()}

@@ -9,22 +9,20 @@ import numpy as np
 from peerfuse._types import Array, Frozen
 from peerfuse.errors import NoQuorum
 from peerfuse.experts.expert import ModelFailure
+from peerfuse.experts.people import People, count_people, one_row_each
 from peerfuse.experts.permissions import Permission
 from peerfuse.experts.site_data import Labelled
-from peerfuse.fusion.evaluate.poll import PollOptions, joined_ballots, poll
-from peerfuse.fusion.evaluate.recount import no_predictions
-from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.predict.options import PredictOptions
-from peerfuse.fusion.predict.predict import predict
-from peerfuse.fusion.predictions import Predictions, joined
-from peerfuse.fusion.rules.ballot import Ballot
 from peerfuse.fusion.rules.base import Weighting
+from peerfuse.fusion.runtime.facts import Facts
 from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.steps import Method, compute, gather, gather_or_absent
-from peerfuse.fusion.tasks import Classification, Task
+from peerfuse.fusion.survey.fills import check_target
+from peerfuse.fusion.tasks import Ballot, Predictions, Task, joined
+from peerfuse.jobs.evaluate.poll import PollOptions, joined_ballots, poll
+from peerfuse.jobs.predict.job import predict
+from peerfuse.jobs.predict.options import PredictOptions
 from peerfuse.tables.rows import Rows
 
-LEAST_ROWS = 5  # that any figure which leaves a site is about
 MOST_BYTES = 64 << 20  # of all the inputs that one job passes round
 BATCH_ROWS = 256  # so that a slow model stays inside `model_timeout`
 
@@ -37,6 +35,7 @@ class Holdouts(NamedTuple):
     inputs: dict[str, Rows]  # by host
     absent: dict[str, str]  # the sites that were asked to host, and why they don't
     y: Array  # this member's own labels: none, unless it is a host
+    people: People  # whose those are
 
 
 class Heard(NamedTuple):
@@ -47,48 +46,51 @@ class Heard(NamedTuple):
     problem: str = ""  # why the swarm as a whole refused some
 
 
-def share_holdouts(me: Seat, task: Task, hosts: tuple[str, ...], least: int, most: int) -> Method[Holdouts]:
-    """Each of `hosts` that can, and allows it, shows from `least` to `most` rows."""
-    y = np.zeros(0, int if isinstance(task, Classification) else float)
+def share_holdouts(
+    me: Seat, task: Task, hosts: tuple[str, ...], least: int, most: int, one_each: bool = False
+) -> Method[Holdouts]:
+    """Each of `hosts` that can, and allows it, shows up to `most` rows of `least` people, or `one_each`."""
+    y, people = np.zeros(0, task.dtype), None
 
     def own_inputs() -> _Inputs:
-        nonlocal y
+        nonlocal y, people
         if me.name not in hosts:
             raise ModelFailure("it was not asked")
         holdout = _holdout_to_share(me, task)
-        order = _shuffled(holdout.rows, least, most, MOST_BYTES // len(hosts))
+        if one_each:
+            holdout = holdout.take(one_row_each(holdout.people, len(holdout.rows)))
+        holdout = holdout.take(_shuffled(holdout.rows, most, MOST_BYTES // len(hosts), me.gate.min_count))
+        if count_people(holdout.people, np.ones(len(holdout.rows), bool)) < least:
+            raise ModelFailure(f"it could share the rows of under {least} people, which would show their labels")
         assert holdout.y is not None
-        y = holdout.y[order]
-        return _Inputs(rows=holdout.rows.take(order))
+        y, people = holdout.y, holdout.people
+        return _Inputs(rows=holdout.rows)
 
     shown, absent = yield from gather_or_absent(_Inputs, compute(own_inputs))
     inputs = {name: own.rows for name, own in shown.items()}
-
-    limit = None if me.refusal else me.site.rows_per_minute
-    if limit and sum(map(len, inputs.values())) > limit:
-        me.withdraw(f"it is over its limit of {limit:,} rows a minute")
-    return Holdouts(inputs, {name: why for name, why in absent.items() if name in hosts}, y)
+    me.count_rows(sum(map(len, inputs.values())))
+    return Holdouts(inputs, {name: why for name, why in absent.items() if name in hosts}, y, people)
 
 
 def _holdout_to_share(me: Seat, task: Task) -> Labelled:
-    """With places for its classes, and without the rows whose number is only a fill value."""
+    """With its target encoded, and without the rows where that can't be done."""
     holdout = me.site.holdout
     if not me.allows("share_holdout"):
         raise ModelFailure("it doesn't allow share_holdout")
     if holdout is None or holdout.y is None:
         raise ModelFailure("it has no holdout_data")
-    if isinstance(task, Classification):
-        return Labelled(holdout.rows, task.places(holdout.y))
-    if holdout.y.dtype.kind == "U":
-        raise ModelFailure("its holdout has classes, but the swarm predicts a number")
-    return holdout.take(np.abs(holdout.y - task.centre) <= task.limit)
+    check_target(me.site, holdout, task)
+    y = task.encode(holdout.y)
+    if np.isnan(y).all():
+        raise ModelFailure("its holdout's target is not of the swarm's kind")
+    return replace(holdout, y=y).take(~np.isnan(y))
 
 
-def _shuffled(rows: Rows, least: int, most: int, most_bytes: int) -> Array:
+def _shuffled(rows: Rows, most: int, most_bytes: int, step: int) -> Array:
     """The rows to share. A file may be sorted by its label, so they go in an order that no other site can undo."""
     count = min(len(rows), most, most_bytes * len(rows) // max(rows.nbytes, 1))
-    if count < least:
-        raise ModelFailure(f"it could share only {count} rows of its holdout, and under {least} would show the labels")
+    if count < len(rows):  # so that no two values of `most` give scores that differ by a few rows
+        count = max(min(count, len(rows) - step), 0) // step * step
     secret = hashlib.sha256(rows.values.tobytes()).digest()
     return np.random.default_rng(int.from_bytes(secret)).permutation(len(rows))[:count]
 
@@ -107,7 +109,7 @@ def ask_about(
         try:
             fusion = yield from predict(seat, facts, options)
         except NoQuorum as error:  # raised on every member, or after the last sum, so all stay in step
-            parts.append(no_predictions(facts.task, len(batch)))
+            parts.append(facts.task.no_predictions(len(batch)))
             silences.append(error.missing)
             problem = str(error)
             continue

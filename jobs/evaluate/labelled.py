@@ -1,7 +1,7 @@
 """The asker's labelled rows, and every site's own vote on them."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,20 +12,19 @@ from peerfuse._types import Array
 from peerfuse.client.batches import ask_in_batches
 from peerfuse.client.connection import Route
 from peerfuse.client.lineup import Lineup
+from peerfuse.client.long_work.stages import Progress
 from peerfuse.client.session import Asked, Session
-from peerfuse.client.stages import Progress
 from peerfuse.errors import InputError, PeerfuseError, warn
-from peerfuse.fusion.evaluate.poll import Ballots, PollOptions, joined_ballots
-from peerfuse.fusion.predict.options import cells_per_row
-from peerfuse.fusion.rules.ballot import Ballot
+from peerfuse.experts.site_data import column_of_target
 from peerfuse.fusion.runtime.job import Job
-from peerfuse.fusion.tasks import classes_of
+from peerfuse.fusion.tasks import Ballot, Task
+from peerfuse.jobs.evaluate.poll import Ballots, PollOptions, joined_ballots
+from peerfuse.jobs.predict.options import cells_per_row
 from peerfuse.tables.column import Column
-from peerfuse.tables.converting import convert
+from peerfuse.tables.files.read import Table, read_table
+from peerfuse.tables.images import labelled_images
 from peerfuse.tables.names import match_names
-from peerfuse.tables.reading import Table, read_table
 from peerfuse.tables.rows import Rows
-from peerfuse.tables.types import NUMBER, ColumnType
 
 
 class LabelledRows(NamedTuple):
@@ -37,24 +36,33 @@ class LabelledRows(NamedTuple):
 
 
 def read_labelled(
-    data: Any, target: str | None, inputs: Collection[str], classes: tuple[str, ...], by: str | None = None
+    data: Any,
+    target: str | None,
+    inputs: Collection[str],
+    task: Task,
+    by: str | None = None,
+    targets: Sequence[str] = (),
 ) -> LabelledRows:
     """The rows that have a target, from a path, a table that includes it, or a pair `(rows, targets)`.
 
-    With no `target`, it is the one column that is neither among `inputs` nor the one to group `by`.
+    With no `target`, it is the one column that is neither among `inputs` nor the one to group `by`. Where there
+    are several `targets`, it is one of them, and the others are no inputs.
     """
+    if isinstance(data, str | Path) and Path(data).is_dir():
+        data = labelled_images(Path(data))
     if isinstance(data, tuple) and len(data) == 2 and not isinstance(data[0], str):
-        asked, target = _asked(data[0]), "the target"
-        column = _given_targets(data[1], len(asked.rows))
+        asked, given = _asked(data[0]), column_of_target(data[1], target, targets, "the labelled data")
+        column, target = _given_targets(given, len(asked.rows)), str(target) if targets else "the target"
     else:
         asked = _asked(data)
         target = _target_column(asked, target, [*inputs, by] if by else inputs)
         if by and match_names([by], [target]):
             raise InputError(f"`by` is {by!r}, the target itself; group by another column")
         column = asked.rows.column(target)
-        asked = asked._replace(rows=asked.rows.select([name for name in asked.rows.names if name != target]))
+        taken = {target, *match_names(targets, asked.rows.names).values()}
+        asked = asked._replace(rows=asked.rows.select([name for name in asked.rows.names if name not in taken]))
 
-    y = _places(column, classes, asked.source) if classes else _numbers(column, target, asked.source)
+    y = task.read(column, target, asked.source)
     present = ~np.isnan(y)
     if not present.any():
         raise InputError(f"{asked.source} has no row with a value for {target}")
@@ -63,12 +71,17 @@ def read_labelled(
     if not present.all():
         warn(f"{np.sum(~present):,} rows of {asked.source} have no {target}, and are left out")
         labelled = labelled.take(present)
-    return labelled._replace(y=labelled.y.astype(int)) if classes else labelled
+    return labelled._replace(y=labelled.y.astype(task.dtype))
 
 
 def labelled_for(session: Session, lineup: Lineup, data: Any, target: str | None, by: str | None) -> LabelledRows:
     inputs = {name for profile in lineup.profiles.values() for name in profile.columns or ()}
-    return read_labelled(data, target or session.roster.target, inputs, classes_of(lineup.facts.task), by)
+    return read_labelled(data, target or session.roster.target, inputs, lineup.facts.task, by, session.roster.targets)
+
+
+def read_once(data: Any) -> Any:
+    """So that each of several targets doesn't read a file again."""
+    return read_table(data) if isinstance(data, str | Path) else data
 
 
 def find_column(asked: Asked, name: str) -> str:
@@ -80,8 +93,7 @@ def find_column(asked: Asked, name: str) -> str:
 
 
 def _asked(data: Any) -> Asked:
-    if isinstance(data, str | Path):
-        data = read_table(data)
+    data = read_once(data)
     asked = Asked.of(data, "labelled rows")
     return asked if isinstance(data, Table) else asked._replace(source="the labelled data")
 
@@ -107,40 +119,6 @@ def _given_targets(targets: Any, count: int) -> Column:
     if array.shape not in ((count,), (count, 1)):
         raise InputError(f"there are {count:,} rows, so give as many targets; their shape is {array.shape}")
     return Column.of(pd.Series(array.ravel()))
-
-
-def _numbers(column: Column, target: str, source: str) -> Array:
-    """NaN for a gap."""
-    converted = convert(column, NUMBER)
-    wrong = np.isinf(converted.column.values)
-    if converted.unreadable is not None:
-        wrong |= converted.unreadable
-    if wrong.any():
-        raise InputError(f"{source}: {target} should hold numbers, but has {column.spellings()[wrong][0]!r}")
-    return converted.column.values
-
-
-def _places(column: Column, classes: tuple[str, ...], source: str) -> Array:
-    """NaN for a gap. A cell is the class that it spells, so "None" may be one; or else that it seems, as 1.0 is 1."""
-    as_spelled = pd.Series(convert(column, ColumnType("label", classes)).column.words(), dtype=object)
-    as_seems = pd.Series(replace(column, cells=None).words(), dtype=object)
-    places = _find_classes(as_spelled, classes).fillna(_find_classes(as_seems, classes))
-
-    present = as_spelled.notna()
-    strange = present & places.isna()
-    if strange.any():
-        stranger = as_spelled[strange].iloc[0]
-        problem = f"{source} has the label {stranger!r}, but the classes are {', '.join(classes[:12])}"
-        if strange.sum() > present.sum() / 2:
-            raise InputError(f"{problem}; use the same coding")
-        warn(f"{problem}; such rows count as errors")
-    return np.asarray(places.mask(strange, -1), float)
-
-
-def _find_classes(words: pd.Series, classes: tuple[str, ...]) -> pd.Series:
-    place = {name: index for index, name in enumerate(classes)}
-    found = match_names(words.dropna().unique(), classes)
-    return words.map({word: place[name] for word, name in found.items()}).astype(float)
 
 
 @dataclass(frozen=True)
@@ -173,12 +151,6 @@ def poll_sites(
     if not poll.ballots:
         raise InputError(f"no site can take the rows of {asked.source}: {next(iter(poll.missing.values()))}")
     return poll
-
-
-def fresh_lineup(session: Session, via: str | None) -> Lineup:
-    lineup = session.lineup(via, fresh=True)
-    lineup.require_fitted()
-    return lineup
 
 
 def require_same_lineup(lineup: Lineup, seen: Collection[str]) -> None:

@@ -5,14 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.client.calibrated import GivenCalibration
-from peerfuse.client.predicting import check_coverage
-from peerfuse.client.stages import Progress
+from peerfuse.client.long_work.stages import Progress
 from peerfuse.errors import InputError
-from peerfuse.fusion.evaluate.adjustment import find_positive, make_cutoff
-from peerfuse.fusion.evaluate.metrics import AT_A_THRESHOLD, find_metric
-from peerfuse.fusion.evaluate.scoring import Standard
-from peerfuse.fusion.tasks import Task, classes_of
+from peerfuse.fusion.tasks import Task, check_coverage
+from peerfuse.jobs.evaluate.scores import Standard
+from peerfuse.jobs.predict.tuning import GivenCalibration
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,11 +30,11 @@ class Request:
     def standard(self, task: Task, y: Array | None) -> Standard:
         """`y` holds the labels, if the asker has them."""
         check_coverage(self.coverage)
-        classes, metric = classes_of(task), find_metric(self.metric, task)
-        cutoff = None if self.threshold is None else make_cutoff(self.threshold, self.positive, classes)
+        classes, metric = task.classes, task.find_metric(self.metric)
+        cutoff = None if self.threshold is None else task.cutoff(self.threshold, self.positive)
 
-        positive = find_positive(self.positive, classes)
-        if positive is None and metric in AT_A_THRESHOLD:
+        positive = task.find_positive(self.positive)
+        if positive is None and metric.needs_positive:
             raise InputError(f"the {metric.title} needs `positive`: one of {', '.join(classes[:12])}")
         if positive is None and len(classes) == 2:
             positive = _rarer_class(classes, y)

@@ -1,15 +1,44 @@
 """Scoring predictions on labelled rows, and comparing them with a rival's. The asker and the sites both do this."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from peerfuse._types import Array, Frozen
-from peerfuse.fusion.evaluate.adjustment import Cutoff, choose_classes
-from peerfuse.fusion.evaluate.losses import Gain, loss_gain
-from peerfuse.fusion.evaluate.metrics import AT_A_THRESHOLD, Answers, Metric, error_metric, find_metric, metrics_for
-from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities
-from peerfuse.fusion.tasks import Classification, Regression, Task, classes_of
+from peerfuse.fusion.tasks import Cutoff, Predictions, Task
+from peerfuse.fusion.tasks.metrics import Metric, Paired
 
 JACKKNIFE_PARTS = 20
+Z95 = 1.96
+
+
+class Gain(NamedTuple):
+    """How much better one predictor is than another, with a 95% interval. For a loss, it is a share of the other's."""
+
+    middle: float
+    low: float
+    high: float
+
+
+def gain_list(gain: Gain | None) -> list[float] | None:
+    return list(gain) if gain else None
+
+
+def describe_gain(gain: Gain | None, metric: Metric) -> str:
+    """As in "4.0% lower (2.1% to 5.9%)", or "1.5% higher (7.2% higher to 3.8% lower)". No figure has a sign."""
+    if gain is None:
+        return ""
+    form = ".1%" if metric.is_loss else ".3f"
+    if gain.low < 0 < gain.high:
+        ends = [in_words(end, metric, form) for end in (gain.low, gain.high)]
+    else:
+        ends = [format(end, form) for end in sorted((abs(gain.low), abs(gain.high)))]
+    return f"{in_words(gain.middle, metric, form)} ({ends[0]} to {ends[1]})"
+
+
+def in_words(gain: float, metric: Metric, form: str) -> str:
+    """The tables and the figures' axes both say it so, since a gain is a fall in a loss and a rise in anything else."""
+    return f"{abs(gain):{form}} {'lower' if (gain >= 0) == metric.is_loss else 'higher'}"
 
 
 class Standard(Frozen):
@@ -24,27 +53,28 @@ class Standard(Frozen):
     @property
     def metric(self) -> Metric:
         """The one that decides the verdict."""
-        return find_metric(self.metric_name, self.task)
+        return self.task.find_metric(self.metric_name)
 
     @property
     def metrics(self) -> list[Metric]:
         """All that are measured."""
-        every = metrics_for(self.task)
-        if self.cutoff or self.metric in AT_A_THRESHOLD:
-            return every
-        return [metric for metric in every if metric not in AT_A_THRESHOLD]
+        at_a_threshold = self.cutoff or self.metric.needs_positive
+        return [metric for metric in self.task.metrics if at_a_threshold or not metric.needs_positive]
 
-    def answers(self, said: Predictions, y: Array) -> Answers:
-        if isinstance(said, Numbers):
-            return Answers(y, said.mean, np.empty((len(y), 0)))
-        classes = classes_of(self.task)
+    def pair(self, said: Predictions, y: Array) -> Paired:
+        classes = self.task.classes
         positive = classes.index(self.positive) if self.positive in classes else None
-        return Answers(y, choose_classes(said.proba, classes, self.cutoff), said.proba, positive)
+        return Paired(y, said.choose(classes, self.cutoff), said.outputs, positive)
 
 
 class Scores(Frozen):
     rows: int  # that got a prediction
     values: dict[str, float | None]  # by metric; also `error`, and the `coverage` and `width` of intervals or sets
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON has no NaN."""
+        finite = {name: None if each is None or not np.isfinite(each) else each for name, each in self.values.items()}
+        return {"rows": self.rows, **finite}
 
 
 class Rival(Frozen):
@@ -54,57 +84,41 @@ class Rival(Frozen):
     gain: Gain | None = None  # in RMSE or error rate
     metric_gain: Gain | None = None  # in the metric that decides
 
+    def value(self, metric: str) -> float | None:
+        return self.scores.values.get(metric)
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.scores.to_dict() | {"gain": gain_list(self.gain), "metric_gain": gain_list(self.metric_gain)}
+
+
+NO_RIVAL = Rival(scores=Scores(rows=0, values={}))
+
 
 def score(said: Predictions, y: Array, standard: Standard, label_sets: Array | None = None) -> Scores:
     """`label_sets` says whether each class is in each row's set."""
-    answered = said.answered
+    answered, task = said.answered, standard.task
     if not answered.any():
-        return Scores(rows=0, values={})
+        return NO_RIVAL.scores
 
-    answers = standard.answers(said, y).take(answered)
-    values = {metric.name: metric.measure(answers) for metric in standard.metrics}
-    values["error"] = values[error_metric(standard.task).name]
-
-    if isinstance(said, Numbers):
-        lower, upper = (end[answered] for end in interval(said, standard))
-        values["coverage"] = float(np.mean((lower <= answers.y) & (answers.y <= upper)))
-        values["width"] = float(np.mean(upper - lower))
-    elif label_sets is not None:
-        values["coverage"] = float(in_own_set(label_sets, y).mean())
-        values["set_size"] = float(label_sets[answered].sum(axis=1).mean())
-    return Scores(rows=int(answered.sum()), values=values)
-
-
-def interval(said: Numbers, standard: Standard) -> tuple[Array, Array]:
-    assert isinstance(standard.task, Regression)
-    said = said.with_interval(standard.coverage).clipped(standard.task.range)
-    assert said.lower is not None and said.upper is not None
-    return said.lower, said.upper
-
-
-def in_own_set(label_sets: Array, y: Array) -> Array:
-    return np.asarray((y >= 0) & label_sets[np.arange(len(y)), y])
+    said, y = said.take(answered).with_interval(standard.coverage), y[answered]
+    paired = standard.pair(said, y)
+    values = {metric.name: metric.measure(paired) for metric in standard.metrics}
+    values["error"] = values[task.error_metric.name]
+    values |= said.clipped(task.range).coverage(y, None if label_sets is None else label_sets[answered])
+    return Scores(rows=len(y), values=values)
 
 
 def compare(fused: Predictions, rival: Predictions, y: Array, standard: Standard) -> Rival:
     both = fused.answered & rival.answered
-    ours, theirs = standard.answers(fused, y).take(both), standard.answers(rival, y).take(both)
+    ours, theirs = standard.pair(fused, y).take(both), standard.pair(rival, y).take(both)
     return Rival(
         scores=score(rival, y, standard),
-        gain=_gain(error_metric(standard.task), ours, theirs),
+        gain=_gain(standard.task.error_metric, ours, theirs),
         metric_gain=_gain(standard.metric, ours, theirs),
     )
 
 
-def constant_guess(y: Array, task: Task) -> Predictions:
-    """The best answer that ignores the row: the mean of these very labels, or the rate of each class among them."""
-    if not isinstance(task, Classification):
-        return Numbers(np.full(len(y), y.mean()), np.full(len(y), y.std()))
-    counts = np.bincount(y[y >= 0], minlength=task.outputs) if (y >= 0).any() else np.ones(task.outputs)
-    return Probabilities(np.tile(counts / counts.sum(), (len(y), 1)))
-
-
-def _gain(metric: Metric, ours: Answers, theirs: Answers) -> Gain | None:
+def _gain(metric: Metric, ours: Paired, theirs: Paired) -> Gain | None:
     if len(ours.y) < 2:
         return None
     if metric.row_losses:
@@ -112,14 +126,23 @@ def _gain(metric: Metric, ours: Answers, theirs: Answers) -> Gain | None:
     return _jackknifed_difference(metric, ours, theirs)
 
 
-def _jackknifed_difference(metric: Metric, ours: Answers, theirs: Answers) -> Gain | None:
+def loss_gain(ours: Array, theirs: Array, is_root: bool) -> Gain | None:
+    """The interval is the delta method's, for the log of the ratio of the mean losses."""
+    if len(ours) < 2 or not ours.mean() or not theirs.mean():
+        return None
+    spread = np.std(ours / ours.mean() - theirs / theirs.mean(), ddof=1) / len(ours) ** 0.5
+    ratios = ours.mean() / theirs.mean() * np.exp(np.array([0, Z95, -Z95]) * spread)
+    if is_root:
+        ratios = np.sqrt(ratios)
+    return Gain(*(1 - ratios).tolist())
+
+
+def _jackknifed_difference(metric: Metric, ours: Paired, theirs: Paired) -> Gain | None:
     """For a metric that is no mean over rows. Each part of the rows is left out in turn."""
     from scipy.special import stdtrit
 
-    measure = metric.quickly or metric.measure
-
     def difference(kept: Array) -> float:
-        first, second = measure(ours.take(kept)), measure(theirs.take(kept))
+        first, second = metric.measure(ours.take(kept)), metric.measure(theirs.take(kept))
         return np.nan if first is None or second is None else first - second
 
     count = len(ours.y)
@@ -130,8 +153,3 @@ def _jackknifed_difference(metric: Metric, ours: Answers, theirs: Answers) -> Ga
 
     reach = float(stdtrit(parts - 1, 0.975) * np.sqrt((parts - 1) * without.var()))
     return None if np.isnan(middle + reach) else Gain(middle, middle - reach, middle + reach)
-
-
-def taken(said: Predictions, index: Array) -> Predictions:
-    """Those of some rows."""
-    return type(said)(**{name: array[index] for name, array in vars(said).items() if array is not None})

@@ -4,18 +4,16 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from peerfuse.client.evaluation.base import Evaluation, TextTable, gain_columns, gain_list, rival_dict, scores_dict
-from peerfuse.client.evaluation.wording import Tally, describe_gain
-from peerfuse.fusion.evaluate.at_sites import HoldoutScores
-from peerfuse.fusion.evaluate.losses import Gain
-from peerfuse.fusion.evaluate.scoring import Rival, Scores
-
-NO_RIVAL = Rival(scores=Scores(rows=0, values={}))
+from peerfuse.client.display.html import note
+from peerfuse.jobs.evaluate.job import HoldoutScores
+from peerfuse.jobs.evaluate.results.base import Evaluation, Matches, TextTable, gain_columns, section
+from peerfuse.jobs.evaluate.scores import NO_RIVAL, Gain, Rival, describe_gain, gain_list
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -29,12 +27,21 @@ class EvaluationAtSites(Evaluation):
         return {name: scores.own.metric_gain for name, scores in self.sites.items() if scores.own}
 
     @property
+    def _rises(self) -> dict[str, float]:
+        """The fusion's value of the metric less the site's own, for the sites that have both."""
+        pairs = {
+            name: (scores.fusion.values[self.metric], (scores.own or NO_RIVAL).value(self.metric))
+            for name, scores in self.sites.items()
+        }
+        return {name: fused - own for name, (fused, own) in pairs.items() if fused is not None and own is not None}
+
+    @property
     def mean_gain(self) -> Gain | None:
         return _mean_gain([scores.own for scores in self.sites.values() if scores.own])
 
     @property
     def contributions(self) -> dict[str, Gain | None]:
-        """For each site, the mean gain over the holdouts of the fusion with it on the fusion without."""
+        """The mean over the holdouts."""
         voters = sorted({name for scores in self.sites.values() for name in scores.without})
         return {
             name: _mean_gain([scores.without[name] for scores in self.sites.values() if name in scores.without])
@@ -43,31 +50,31 @@ class EvaluationAtSites(Evaluation):
 
     @property
     def verdict(self) -> str:
-        metric, gains = self.standard.metric, self.gains
-        tally = Tally.of(gains)
-        leads = sum(map(self._does_better_fused, self.sites.values()))
+        metric, rises = self.standard.metric, self._rises
+        if not self.gains:
+            return f"No site has a model of its own to compare the {self.subject} with."
+        if not rises:
+            return f"The {metric.title} is not defined on any site's holdout; choose another `metric`."
+
+        gains = {name: self.gains[name] for name in rises}
+        matches = Matches.of(gains)
+        leads = sum(rise < 0 if metric.is_loss else rise > 0 for rise in rises.values())
         sentences = [
             f"On their own holdouts, {leads} of {len(gains)} sites do better with the {self.subject} than alone, "
-            f"by {metric.title}; {len(tally.beaten)} of them clearly."
+            f"by {metric.title}; {len(matches.beaten)} of them clearly."
         ]
-        if tally.ahead:
-            sentences.append(f"It is clearly worse for {', '.join(tally.ahead)}.")
+        if matches.ahead:
+            sentences.append(f"It is clearly worse for {', '.join(matches.ahead)}.")
         if len(gains) > 1 and self.mean_gain:
             sentences.append(f"In the mean, its {metric.title} is {describe_gain(self.mean_gain, metric)}.")
         return " ".join(sentences)
-
-    def _does_better_fused(self, scores: HoldoutScores) -> bool:
-        fused, alone = scores.fusion.values[self.metric], (scores.own or NO_RIVAL).scores.values.get(self.metric)
-        if fused is None or alone is None:
-            return False
-        return fused < alone if self.standard.metric.is_loss else fused > alone
 
     @property
     def notes(self) -> list[str]:
         tuned = ", ".join(name for name in self.sites if name in self.tuned_on)
         if self.of_model:
             optimism = f"The holdouts of {tuned} also tuned this model, so its error there is a little optimistic."
-            return [optimism] if tuned else []
+            return [optimism] * bool(tuned) + self._rows_left_out()
 
         notes = [f"The holdout inputs of {', '.join(self.sites)} went to every site. Their labels stayed at home."]
         if tuned:
@@ -75,7 +82,12 @@ class EvaluationAtSites(Evaluation):
             notes.append(f"The holdouts of {tuned} also tuned {what}, so the fusion's scores are a little optimistic.")
         if not self.contributions and len(self.fingerprints) > 1:
             notes.append("What each site adds is not shown: that needs no masks, and every site to allow evaluate.")
-        return notes + self._silences() + self._standard_notes()
+        notes += self._undefined_for([name for name in self.gains if name not in self._rises])
+        return notes + self._rows_left_out() + self._silences() + self._standard_notes()
+
+    def _rows_left_out(self) -> list[str]:
+        counts = {name: scores.row_count for name, scores in self.sites.items()}
+        return [f"The holdout of {name}: {count}." for name, count in counts.items() if count.left_out]
 
     def _silences(self) -> list[str]:
         hosts = defaultdict[tuple[str, str], list[str]](list)
@@ -99,7 +111,7 @@ class EvaluationAtSites(Evaluation):
         rows = []
         for name, scores in self.sites.items():
             own = scores.own or NO_RIVAL
-            row = [name, scores.fusion.rows, own.scores.values.get(metric.name), scores.fusion.values[metric.name]]
+            row = [name, scores.fusion.rows, own.value(metric.name), scores.fusion.values[metric.name]]
             if scores.constant:
                 row.append(scores.constant.scores.values[metric.name])
             rows.append([*row, describe_gain(own.metric_gain, metric)])
@@ -118,7 +130,7 @@ class EvaluationAtSites(Evaluation):
         strong = []
         for name, scores in self.sites.items():
             if scores.own:
-                rows.append([f"{name}, alone", *(scores.own.scores.values.get(metric.name) for metric in metrics)])
+                rows.append([f"{name}, alone", *(scores.own.value(metric.name) for metric in metrics)])
             strong.append(len(rows))
             rows.append([f"{name}, fused", *(scores.fusion.values.get(metric.name) for metric in metrics)])
         return TextTable("All scores", ["holdout", *(metric.title for metric in metrics)], rows, strong)
@@ -130,13 +142,13 @@ class EvaluationAtSites(Evaluation):
             own = scores.own or NO_RIVAL
             line = {
                 "rows": scores.fusion.rows,
-                "own": own.scores.values.get(self.metric),
+                "own": own.value(self.metric),
                 self.subject: scores.fusion.values[self.metric],
                 **gain_columns(own.metric_gain),
                 "tuned_it": name in self.tuned_on,
             }
             for key, value in scores.fusion.values.items():
-                line |= {f"own_{key}": own.scores.values.get(key), f"{self.subject}_{key}": value}
+                line |= {f"own_{key}": own.value(key), f"{self.subject}_{key}": value}
             lines.append(line)
         return pd.DataFrame(lines, pd.Index(list(self.sites), name="site"))
 
@@ -153,20 +165,24 @@ class EvaluationAtSites(Evaluation):
         own = scores.own or NO_RIVAL
         return {
             "rows": scores.fusion.rows,
-            "own": own.scores.values.get("error"),
+            "row_count": scores.row_count.model_dump(),
+            "own": own.value("error"),
             "model": scores.fusion.values["error"],
             "gain": gain_list(own.gain),
             "metric_gain": gain_list(own.metric_gain),
             "tuned_it": name in self.tuned_on,
-            "alone": scores_dict(own.scores),
-            "fusion": scores_dict(scores.fusion),
-            "constant": rival_dict(scores.constant) if scores.constant else None,
+            "alone": own.scores.to_dict(),
+            "fusion": scores.fusion.to_dict(),
+            "constant": scores.constant.to_dict() if scores.constant else None,
         }
 
-    def to_html(self) -> str:
-        from peerfuse.client.report.evaluation import report_at_sites
-
-        return report_at_sites(self)
+    def _sections(self, figures: ModuleType) -> list[str]:
+        pairs = {name: (scores.own or NO_RIVAL, scores.fusion) for name, scores in self.sites.items()}
+        parts = [*section(self.gain_table()), figures.alone_and_fused(pairs, self.standard.metric, self.subject)]
+        if not self.of_model:
+            parts += section(self.score_table())
+            parts.append(note("Curves of single predictions need the labels, which stay at the sites."))
+        return parts
 
 
 def _mean_gain(rivals: Sequence[Rival]) -> Gain | None:

@@ -3,23 +3,24 @@
 import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from peerfuse._files import write_whole
-from peerfuse.client.notebook import missing_notes, notebook_table
+from peerfuse.client.display.html import heading, missing_notes, note, notebook_table, page, paragraph, table, verdict
 from peerfuse.errors import InputError
-from peerfuse.fusion.evaluate.losses import Gain
-from peerfuse.fusion.evaluate.metrics import AT_A_THRESHOLD, Metric
-from peerfuse.fusion.evaluate.scoring import Rival, Scores, Standard
-from peerfuse.tables.writing import write_table
+from peerfuse.fusion.tasks.metrics import Metric
+from peerfuse.jobs.evaluate.scores import Gain, Standard
+from peerfuse.tables.files.write import write_table
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
+CONTRIBUTION_NOTE = "The other sites' votes are fused again without it. A site that adds nothing here may still gain."
 
 
 class TextTable(NamedTuple):
@@ -29,6 +30,10 @@ class TextTable(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
     strong: Collection[int] = ()  # the places of the rows to stress
+
+
+def section(shown: TextTable) -> list[str]:
+    return [heading(shown.title), table(shown.header, shown.rows, shown.strong)]
 
 
 def _now() -> str:
@@ -46,6 +51,10 @@ class Evaluation(ABC):
         missing: The sites that had no part in it, and why.
         fingerprints: Of the sites' models.
         date: When it was made, in UTC.
+
+    Example:
+        >>> evaluation = swarm.evaluate(labelled)
+        >>> print(evaluation.verdict)
     """
 
     standard: Standard
@@ -81,15 +90,61 @@ class Evaluation(ABC):
 
     @abstractmethod
     def to_frame(self) -> pd.DataFrame:
-        """The scores. `gain`, `gain_low` and `gain_high` are the fusion's, in `metric`."""
+        """The scores, as a table.
+
+        Returns:
+            A column for each metric. `gain`, `gain_low` and `gain_high` are the fusion's gain on that row, in `metric`.
+
+        Example:
+            >>> evaluation.to_frame()[["gain", "gain_low", "gain_high"]]
+        """
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
-        """What `peerfuse evaluate --json` prints."""
+        """All that was measured.
+
+        Returns:
+            What `peerfuse evaluate --json` prints.
+
+        Example:
+            >>> evaluation.to_dict()["verdict"]
+        """
+
+    @property
+    @abstractmethod
+    def contributions(self) -> dict[str, Gain | None]:
+        """For each site, the gain of the fusion with it on the fusion without."""
 
     @abstractmethod
+    def contribution_table(self) -> TextTable: ...
+
+    @abstractmethod
+    def _sections(self, figures: ModuleType) -> list[str]:
+        """The report's own part."""
+
+    def _findings(self, figures: ModuleType) -> list[str]:
+        if not self.contributions:
+            return self._sections(figures)
+        figure = figures.contributions(self.contributions, self.standard.metric)
+        return [*self._sections(figures), *section(self.contribution_table()), note(CONTRIBUTION_NOTE), figure]
+
     def to_html(self) -> str:
-        """The report: a page that loads nothing and runs nothing."""
+        """The report.
+
+        Returns:
+            A page that loads nothing and runs nothing.
+
+        Example:
+            >>> page = evaluation.to_html()
+        """
+        from peerfuse.jobs.evaluate.results import figures  # matplotlib is slow to import
+
+        what = f"The {self.rule} model" if self.of_model else f"The rule {self.rule}"
+        when = self.date[:16].replace("T", " at ")
+        parts = [note(f"{what}{', calibrated' if self.calibrated else ''}. Made on {when} UTC."), verdict(self.verdict)]
+        parts += [*map(paragraph, missing_notes(self.missing)), *map(note, self.notes), *self._findings(figures)]
+        parts += section(TextTable("What was scored", ["model", "fingerprint"], list(self.fingerprints.items())))
+        return page("How good is this model?" if self.of_model else "Is this swarm worth joining?", parts)
 
     def save(self, path: str | Path) -> None:
         """Write it to a file.
@@ -97,6 +152,9 @@ class Evaluation(ABC):
         Args:
             path: An .html file gets the report, and a .json file `to_dict()`. A .csv, .tsv, .parquet or .xlsx file
                 gets `to_frame()`.
+
+        Example:
+            >>> evaluation.save("report.html")
         """
         path = Path(path)
         suffix = path.suffix.lower()
@@ -125,9 +183,13 @@ class Evaluation(ABC):
         if standard.cutoff:
             return [f"{standard.cutoff.positive} is predicted from a probability of {standard.cutoff.threshold:g} up."]
         if standard.positive:
-            about = standard.metric.title if standard.metric in AT_A_THRESHOLD else "average precision"
+            about = standard.metric.title if standard.metric.needs_positive else "average precision"
             return [f"The {about} is that of the class {standard.positive}."]
         return []
+
+    def _undefined_for(self, sites: Sequence[str]) -> list[str]:
+        title = self.standard.metric.title
+        return [f"The verdict leaves out {', '.join(sites)}, where the {title} is not defined."] if sites else []
 
     def _common_keys(self) -> dict[str, Any]:
         standard = self.standard
@@ -146,21 +208,19 @@ class Evaluation(ABC):
         }
 
 
-def scores_dict(scores: Scores) -> dict[str, Any]:
-    """JSON has no NaN."""
-    finite = {
-        name: value if value is not None and math.isfinite(value) else None for name, value in scores.values.items()
-    }
-    return {"rows": scores.rows, **finite}
-
-
-def rival_dict(rival: Rival) -> dict[str, Any]:
-    return scores_dict(rival.scores) | {"gain": gain_list(rival.gain), "metric_gain": gain_list(rival.metric_gain)}
-
-
-def gain_list(gain: Gain | None) -> list[float] | None:
-    return list(gain) if gain else None
-
-
 def gain_columns(gain: Gain | None) -> dict[str, float]:
     return dict(zip(("gain", "gain_low", "gain_high"), gain or (math.nan,) * 3, strict=True))
+
+
+class Matches(NamedTuple):
+    """Names, by what the 95% interval of the gain on them shows."""
+
+    beaten: list[str]
+    ahead: list[str]
+    undecided: list[str]
+
+    @classmethod
+    def of(cls, gains: Mapping[str, Gain | None]) -> "Matches":
+        beaten = [name for name, gain in gains.items() if gain and gain.low > 0]
+        ahead = [name for name, gain in gains.items() if gain and gain.high < 0]
+        return cls(beaten, ahead, [name for name in gains if name not in {*beaten, *ahead}])

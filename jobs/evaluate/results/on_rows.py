@@ -1,68 +1,15 @@
 """An evaluation on the asker's labelled rows."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Any
 
 import pandas as pd
 
-from peerfuse._types import Array
-from peerfuse.client.evaluation.base import Evaluation, TextTable, gain_columns, rival_dict, scores_dict
-from peerfuse.client.evaluation.wording import Tally, describe_gain
-from peerfuse.fusion.evaluate.scoring import Rival, Scores
-from peerfuse.fusion.predictions import Predictions
-
-AVERAGE, CONSTANT = "plain average", "constant guess"
-
-
-@dataclass(frozen=True)
-class Standings:
-    """The fusion and its rivals, on all the rows or on a group of them. A stored model has only the constant guess."""
-
-    fusion: Scores
-    constant: Rival
-    plain_average: Rival | None
-    sites: dict[str, Rival]
-
-    @property
-    def rivals(self) -> list[tuple[str, Rival]]:
-        average = [(AVERAGE, self.plain_average)] if self.plain_average else []
-        return [*self.sites.items(), (CONSTANT, self.constant), *average]
-
-    def to_dict(self) -> dict[str, Any]:
-        average = {"plain_average": rival_dict(self.plain_average)} if self.plain_average else {}
-        return {
-            "sites": {name: rival_dict(rival) for name, rival in self.sites.items()},
-            "constant": rival_dict(self.constant),
-            **average,
-            "fusion": scores_dict(self.fusion),
-        }
-
-
-class Predicted(NamedTuple):
-    """What the report's curves are drawn from."""
-
-    y: Array
-    fused: Predictions
-    plain_average: Predictions | None
-    sites: dict[str, Predictions]
-    label_sets: Array | None
-
-
-class Vote(NamedTuple):
-    """Each site's mean share of the weight: over all rows, and for each class or tenth of the target's range."""
-
-    groups: list[str]
-    overall: dict[str, float]
-    by_group: dict[str, list[float]]
-
-
-class Workings(NamedTuple):
-    """How the swarm came by its answers."""
-
-    vote: Vote
-    outliers: list[str]
-    root: str
-    tree: list[tuple[str, str]]
+from peerfuse.client.display.html import note
+from peerfuse.jobs.evaluate.results.base import Evaluation, Matches, TextTable, gain_columns, section
+from peerfuse.jobs.evaluate.results.standings import AVERAGE, CONSTANT, Predicted, Standings, Workings
+from peerfuse.jobs.evaluate.scores import NO_RIVAL, Gain, Rival, describe_gain
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -97,23 +44,24 @@ class EvaluationOnRows(Evaluation):
         return [f"On these rows, the {self.standard.metric.title} of the {self.rule} model is {value:.4g}."]
 
     def _about_the_sites(self) -> list[str]:
-        metric, sites = self.standard.metric, self.overall.sites
-        tally = Tally.of({name: rival.metric_gain for name, rival in sites.items()})
+        metric = self.standard.metric
+        sites = {name: rival for name, rival in self.overall.sites.items() if rival.value(metric.name) is not None}
+        matches = Matches.of({name: rival.metric_gain for name, rival in sites.items()})
         sentences = [
-            f"The fusion clearly beats {len(tally.beaten)} of the {len(sites)} sites alone, by {metric.title}."
+            f"The fusion clearly beats {len(matches.beaten)} of the {len(sites)} sites alone, by {metric.title}."
         ]
-        if tally.ahead:
-            sentences.append(f"On these rows it is clearly worse than {', '.join(tally.ahead)}.")
-        elif tally.undecided:
+        if matches.ahead:
+            sentences.append(f"On these rows it is clearly worse than {', '.join(matches.ahead)}.")
+        elif matches.undecided:
             sentences.append("For the others, these rows are too few to tell.")
 
-        best = self._best_site(self.overall)
+        best = self._best_site()
         if best and (gain := sites[best].metric_gain):
             sentences.append(f"Against the best site, {best}, its {metric.title} is {describe_gain(gain, metric)}.")
         return sentences
 
-    def _best_site(self, standings: Standings) -> str | None:
-        values = {name: rival.scores.values.get(self.metric) for name, rival in standings.sites.items()}
+    def _best_site(self) -> str | None:
+        values = {name: rival.value(self.metric) for name, rival in self.overall.sites.items()}
         known = {name: value for name, value in values.items() if value is not None}
         best = min if self.standard.metric.is_loss else max
         return best(known, key=known.__getitem__, default=None)
@@ -121,6 +69,9 @@ class EvaluationOnRows(Evaluation):
     @property
     def notes(self) -> list[str]:
         notes = self._standard_notes()
+        notes += self._undefined_for(
+            [name for name, own in self.overall.sites.items() if own.value(self.metric) is None]
+        )
         if self.class_coverage:
             name = min(self.class_coverage, key=self.class_coverage.__getitem__)
             notes.append(f"The label sets cover the class {name} least: {self.class_coverage[name]:.1%} of its rows.")
@@ -140,7 +91,7 @@ class EvaluationOnRows(Evaluation):
     def score_table(self) -> TextTable:
         metric = self.standard.metric
         titles = {each.name: each.title for each in self.shown_metrics}
-        if self.standard.task.name == "regression":
+        if "width" in self.overall.fusion.values:
             titles |= {"coverage": f"in {self.standard.coverage:.0%} interval", "width": "its width"}
         elif self.predicted.label_sets is not None:
             titles |= {"coverage": "in label set", "set_size": "its size"}
@@ -153,28 +104,32 @@ class EvaluationOnRows(Evaluation):
         return TextTable(f"Scores on {self.rows:,} labelled rows", header, rows, strong=[len(rows) - 1])
 
     def group_table(self) -> TextTable:
-        metric = self.standard.metric
+        """All groups are compared with one site. The best in each would be picked by luck that no user could have."""
+        metric, best = self.standard.metric, self._best_site()
         header = [self.by or "", "rows", self.subject, CONSTANT]
         if not self.of_model:
-            header += [AVERAGE, "best site", "alone", "against it (95% interval)"]
+            header += [AVERAGE, f"{best}, the best site overall", "against it (95% interval)"]
 
         rows = []
         for group, standings in self.groups.items():
             row: list[object] = [group, standings.fusion.rows, standings.fusion.values.get(metric.name)]
-            row.append(standings.constant.scores.values.get(metric.name))
+            row.append(standings.constant.value(metric.name))
             if standings.plain_average:
-                best = self._best_site(standings)
-                site = standings.sites[best] if best else Rival(scores=Scores(rows=0, values={}))
-                row.append(standings.plain_average.scores.values.get(metric.name))
-                row += [best, site.scores.values.get(metric.name), describe_gain(site.metric_gain, metric)]
+                site = standings.sites[best] if best else NO_RIVAL
+                row.append(standings.plain_average.value(metric.name))
+                row += [site.value(metric.name), describe_gain(site.metric_gain, metric)]
             rows.append(row)
         return TextTable(f"The {metric.title} by {self.by}", header, rows)
+
+    @property
+    def contributions(self) -> dict[str, Gain | None]:
+        return {name: rival.metric_gain for name, rival in self.without.items()}
 
     def contribution_table(self) -> TextTable:
         metric = self.standard.metric
         header = ["site", "rows", f"{metric.title} without it", "with it (95% interval)"]
         rows = [
-            [name, rival.scores.rows, rival.scores.values.get(metric.name), describe_gain(rival.metric_gain, metric)]
+            [name, rival.scores.rows, rival.value(metric.name), describe_gain(rival.metric_gain, metric)]
             for name, rival in self.without.items()
         ]
         return TextTable("What the fusion loses without each site", header, rows)
@@ -184,8 +139,7 @@ class EvaluationOnRows(Evaluation):
         overall = self._frame(self.overall)
         if self.without:
             overall["fusion_without"] = [
-                self.without[name].scores.values.get(self.metric) if name in self.without else None
-                for name in overall.index
+                self.without[name].value(self.metric) if name in self.without else None for name in overall.index
             ]
         if not self.groups:
             return overall
@@ -195,7 +149,7 @@ class EvaluationOnRows(Evaluation):
     def _frame(self, standings: Standings) -> pd.DataFrame:
         names = [*(name for name, _ in standings.rivals), self.subject]
         columns = ["rows", *self.overall.fusion.values, *gain_columns(None)]
-        lines = [scores_dict(rival.scores) | gain_columns(rival.metric_gain) for _, rival in self.contenders(standings)]
+        lines = [rival.scores.to_dict() | gain_columns(rival.metric_gain) for _, rival in self.contenders(standings)]
         return pd.DataFrame(lines, pd.Index(names, name="predictor"), columns, float).astype({"rows": int})
 
     def to_dict(self) -> dict[str, Any]:
@@ -207,11 +161,16 @@ class EvaluationOnRows(Evaluation):
             summary["by"] = self.by
             summary["groups"] = {name: standings.to_dict() for name, standings in self.groups.items()}
         if self.workings:
-            summary["without"] = {name: rival_dict(rival) for name, rival in self.without.items()}
+            summary["without"] = {name: rival.to_dict() for name, rival in self.without.items()}
             summary |= self.workings._asdict() | {"vote": self.workings.vote._asdict()}
         return summary
 
-    def to_html(self) -> str:
-        from peerfuse.client.report.evaluation import report_on_rows
-
-        return report_on_rows(self)
+    def _sections(self, figures: ModuleType) -> list[str]:
+        parts = section(self.score_table())
+        parts.append(note("They hold for rows like these. A site whose own cases differ should evaluate on its own."))
+        if not self.of_model:
+            parts.append(figures.against_rivals(self.contenders(self.overall), self.standard.metric))
+        parts += figures.CURVES[self.standard.task.name](self.predicted, self.standard, self.subject)
+        if self.groups:
+            parts += section(self.group_table())
+        return parts + (figures.workings(self.workings) if self.workings else [])

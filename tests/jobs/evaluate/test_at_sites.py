@@ -11,16 +11,15 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.neighbors import KNeighborsRegressor
 
 from peerfuse import InputError, Site
-from peerfuse.fusion.evaluate.adjustment import Adjustment
-from peerfuse.fusion.evaluate.at_sites import EVALUATE_AT_SITE, HoldoutOptions
-from peerfuse.fusion.evaluate.calibrate_at_sites import CALIBRATE_AT_SITES, CalibrateOptions
-from peerfuse.fusion.evaluate.caution import is_safely_better
-from peerfuse.fusion.evaluate.minimise import run_by_oneself
-from peerfuse.fusion.evaluate.scoring import Standard
-from peerfuse.fusion.predictions import Numbers
 from peerfuse.fusion.rules.table import RULES
 from peerfuse.fusion.runtime import encoding
-from peerfuse.fusion.tasks import classes_of
+from peerfuse.fusion.tasks import Numbers
+from peerfuse.jobs.calibrate.caution import is_safely_better
+from peerfuse.jobs.calibrate.job import CALIBRATE_AT_SITES, CalibrateOptions
+from peerfuse.jobs.calibrate.minimise import run_by_oneself
+from peerfuse.jobs.evaluate.job import EVALUATE_AT_SITE, HoldoutOptions
+from peerfuse.jobs.evaluate.scores import Standard
+from peerfuse.jobs.predict.calibration.adjustment import Adjustment
 
 TEST = patients(4000, 99)
 
@@ -36,7 +35,7 @@ def calibrated(swarm, rule="auto"):
 
 def answers(swarm, learned, rows):
     said = swarm.predict(rows, rule=learned.rule, weighting=learned.weighting)["said"]
-    return Adjustment(calibration=learned).apply(said, classes_of(swarm.facts.task))
+    return Adjustment(calibration=learned).apply(said, swarm.facts.task.classes)
 
 
 @pytest.mark.parametrize("masked", [False, True])
@@ -69,7 +68,8 @@ def test_each_disclosure_needs_its_permission():
     allow = {"s0": {"allow": ["predict"]}, "s1": {"allow": ["predict", "share_holdout"]}}
     swarm = InMemory(clinics(**allow, s2={"holdout_data": patients(4, 0)}, s3={"holdout_data": None}), "y")
     assert evaluated(swarm, "s0").why == "it doesn't allow share_holdout"
-    assert "only 4 rows" in evaluated(swarm, "s2").why and evaluated(swarm, "s3").why == "it has no holdout_data"
+    assert "under 5 people" in evaluated(swarm, "s2").why
+    assert evaluated(swarm, "s3").why == "it has no holdout_data"
 
     scores = evaluated(swarm, "s1").scores
     assert scores.own and not scores.silent and not scores.without
@@ -78,9 +78,8 @@ def test_each_disclosure_needs_its_permission():
     assert outcome.calibration.weighting.weights == dict.fromkeys(swarm.sites, 1)
 
 
-def test_a_site_keeps_its_rate_limit_and_a_lost_quorum_is_explained():
-    sites = clinics(s0={"rows_per_minute": 100})
-    assert "over its limit" in evaluated(InMemory(sites, "y"), "s1").scores.silent["s0"]
+def test_a_lost_quorum_is_explained():
+    sites = clinics(s0={"allow": []})
     assert "3 of the 4 sites needed" in evaluated(InMemory(sites, "y", quorum=4), "s1").why
 
 
@@ -173,5 +172,5 @@ def test_few_rows_never_make_it_much_worse_than_the_default(holdout_rows):
 def test_too_few_rows_are_refused():
     with pytest.raises(InputError, match=r"needs 30 labelled rows .* got 20"):
         calibrated(InMemory(clinics((1, -1), holdout_rows=10), "y"))
-    with pytest.raises(InputError, match="no site could share its holdout; site s0: it could share only 9"):
+    with pytest.raises(InputError, match=r"no site could share its holdout; site s0: .* under 10 people"):
         calibrated(InMemory(clinics(holdout_rows=9), "y"))

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from clinics import Clinic, clinics, patients, risk
-from helpers import ROOT
+from helpers import FORMATS
 from sklearn import metrics
 from sklearn.calibration import CalibrationDisplay
 from sklearn.inspection import permutation_importance
 
 import peerfuse
-from peerfuse.client.report.figures import new_figure
+from peerfuse.client.display.figures import new_figure
+from peerfuse.jobs.predict.calibration.file import Calibration
 
 LABELLED, TEST = patients(1500, 50), patients(3000, 51)
 ROWS = TEST.drop(columns="y")
@@ -109,7 +110,7 @@ def test_a_calibration_gives_true_probabilities_and_sets_that_cover_each_class(s
 
 @pytest.mark.filterwarnings("ignore:the model of site .* has changed")
 def test_both_versions_of_a_calibration_file_keep_their_meaning(swarm, tmp_path):
-    sample = json.loads((ROOT / "tests/formats/2/calibration.json").read_text())
+    sample = json.loads((FORMATS / "2/calibration.json").read_text())
     newer = ("class_scores", "size_scores", "tempering", "holdouts", "missing")
     first = {key: value for key, value in sample.items() if key not in newer} | {"version": 1}
     (tmp_path / "first.json").write_text(json.dumps(first))
@@ -124,11 +125,19 @@ def test_both_versions_of_a_calibration_file_keep_their_meaning(swarm, tmp_path)
     np.testing.assert_allclose(result.proba, plain)
     assert result.label_sets == sets(plain, sample["scores"][int(np.ceil(0.95 * (len(sample["scores"]) + 1))) - 1])
 
-    result = swarm.predict(rows, calibration=ROOT / "tests/formats/2/calibration.json")
+    result = swarm.predict(rows, calibration=FORMATS / "2/calibration.json")
     odds = np.exp(list(sample["tempering"]["shifts"].values())) * (plain + 1e-5) ** sample["tempering"]["power"]
     np.testing.assert_allclose(result.proba, odds / odds.sum(axis=1, keepdims=True))
     ill, well = sample["class_scores"].values()
     assert result.label_sets == sets(result.proba, [ill[54], well[344]])
+
+
+@pytest.mark.parametrize("classes", [("cat", "dog"), ("ill", "cured")])
+def test_a_calibration_of_other_classes_is_refused(swarm, classes):
+    learned = Calibration.read(FORMATS / "2/calibration.json")
+    other = learned.model_copy(update={"class_scores": dict.fromkeys(classes, learned.scores)})
+    with pytest.raises(peerfuse.InputError, match="but the swarm's are ill, well; calibrate again"):
+        swarm.predict(ROWS[:1], calibration=other)
 
 
 def test_the_estimator_works_with_scikit_learn_s_tools(swarm):

@@ -3,14 +3,15 @@ import pandas as pd
 import pytest
 
 from peerfuse import InputError, PeerfuseWarning
-from peerfuse.client.evaluation.groups import groups_by
-from peerfuse.client.labelled import read_labelled
+from peerfuse.fusion.tasks import Regression, task_of
+from peerfuse.jobs.evaluate.groups import groups_by
+from peerfuse.jobs.evaluate.labelled import read_labelled
 from peerfuse.tables.column import Column
 
 
 def from_text(tmp_path, cells, classes):
     (tmp_path / "t.csv").write_text("x;Y\n" + "".join(f"{row};{cell}\n" for row, cell in enumerate(cells)))
-    return read_labelled(tmp_path / "t.csv", "y", ["x"], classes)
+    return read_labelled(tmp_path / "t.csv", "y", ["x"], task_of(classes))
 
 
 @pytest.mark.parametrize(
@@ -41,19 +42,19 @@ def test_gaps_are_left_out_and_strange_labels_are_named(tmp_path):
 
 
 def test_a_pair_may_hold_images_or_texts():
-    asked, y = read_labelled((np.zeros((2, 4, 4), np.uint8), [True, False]), None, [], ("False", "True"))
+    asked, y = read_labelled((np.zeros((2, 4, 4), np.uint8), [True, False]), None, [], task_of(("False", "True")))
     assert asked.rows.shape == (4, 4) and list(y) == [1, 0]
-    asked, y = read_labelled((["good", "bad"], pd.Series([1.5, 2], index=[7, 3])), None, [], ())
+    asked, y = read_labelled((["good", "bad"], pd.Series([1.5, 2], index=[7, 3])), None, [], Regression())
     assert list(asked.rows.words("0")) == ["good", "bad"] and list(y) == [1.5, 2]
     with pytest.raises(InputError, match="there are 2 rows, so give as many targets"):
-        read_labelled((["good", "bad"], [1]), None, [], ())
+        read_labelled((["good", "bad"], [1]), None, [], Regression())
 
 
 def test_the_target_is_the_one_column_that_has_no_other_use():
     frame = pd.DataFrame({"x": [1, 2], "ward": ["a", "b"], "y": [5, 6]})
-    assert list(read_labelled(frame, None, ["x"], (), by="ward").y) == [5, 6]
+    assert list(read_labelled(frame, None, ["x"], Regression(), by="ward").y) == [5, 6]
     with pytest.raises(InputError, match="Give `target`"):
-        read_labelled(frame, None, ["x"], ())
+        read_labelled(frame, None, ["x"], Regression())
 
 
 def test_groups_are_values_in_order_or_ranges():

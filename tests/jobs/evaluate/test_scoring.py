@@ -2,22 +2,21 @@ import json
 
 import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import FORMATS
 from sklearn import metrics
 
 from peerfuse import InputError
-from peerfuse.fusion.evaluate.adjustment import Adjustment, Cutoff, choose_classes, make_cutoff
-from peerfuse.fusion.evaluate.conformal import exact_scores, pooled_scores
-from peerfuse.fusion.evaluate.label_sets import class_thresholds, in_label_sets
-from peerfuse.fusion.evaluate.metrics import find_metric
-from peerfuse.fusion.evaluate.minimise import minimise, run_by_oneself
-from peerfuse.fusion.evaluate.scoring import Standard, compare, constant_guess, score
-from peerfuse.fusion.formats.calibration_file import Calibration
-from peerfuse.fusion.predictions import Numbers, Probabilities
 from peerfuse.fusion.rules.base import UNWEIGHTED
-from peerfuse.fusion.tasks import Classification, Regression
+from peerfuse.fusion.runtime.gate import Gate
+from peerfuse.fusion.tasks import Classification, Numbers, Probabilities, Regression, task_of
+from peerfuse.jobs.calibrate.conformal import CONFORMAL
+from peerfuse.jobs.calibrate.minimise import minimise, run_by_oneself
+from peerfuse.jobs.evaluate.scores import Standard, compare, score
+from peerfuse.jobs.predict.calibration.adjustment import Adjustment, Cutoff
+from peerfuse.jobs.predict.calibration.file import Calibration
+from peerfuse.jobs.predict.calibration.label_sets import class_thresholds, in_label_sets
 
-SAMPLE = ROOT / "tests/formats/2/calibration-by-size.json"
+SAMPLE = FORMATS / "2/calibration-by-size.json"
 TWO, THREE = Classification(classes=("no", "yes")), Classification(classes=("a", "b", "c"))
 
 
@@ -74,7 +73,7 @@ def test_scores_for_numbers_and_the_constant_guess():
     assert values["r2"] == pytest.approx(1 - np.mean((mean - y) ** 2) / y.var())
     assert values["coverage"] == np.mean(np.abs(mean - y) <= 1.644854 * 0.5)
 
-    constant = compare(fused, constant_guess(y, Regression()), y, standard)
+    constant = compare(fused, Regression().constant_guess(y), y, standard)
     assert constant.scores.values["r2"] == pytest.approx(0)
     assert constant.gain.middle == pytest.approx(1 - values["rmse"] / y.std())
     assert constant.metric_gain.middle == pytest.approx(1 - np.abs(mean - y).mean() / np.abs(y - y.mean()).mean())
@@ -91,26 +90,26 @@ def test_the_interval_of_a_gain_in_auc_is_as_wide_as_the_gain_varies():
     assert gain.high - gain.middle == pytest.approx(2 * np.std(gains), rel=0.5)
 
 
-@pytest.mark.parametrize("name", ["auc", "average_precision"])
-def test_the_quick_forms_equal_scikit_learn_s_with_ties(name):
+@pytest.mark.parametrize(("name", "theirs"), [("auc", metrics.roc_auc_score), ("ap", metrics.average_precision_score)])
+def test_the_ranking_metrics_equal_scikit_learn_s_with_ties(name, theirs):
     draws = np.random.default_rng(0)
-    said = Probabilities(draws.multinomial(4, [0.5, 0.3, 0.2], 200) / 4)
-    answers, metric = Standard(task=THREE).answers(said, draws.integers(-1, 3, 200)), find_metric(name, THREE)
-    assert metric.quickly(answers) == pytest.approx(metric.measure(answers))
+    proba, y = draws.multinomial(4, [0.5, 0.3, 0.2], 200) / 4, draws.integers(-1, 3, 200)
+    measured = THREE.find_metric(name).measure(Standard(task=THREE).pair(Probabilities(proba), y))
+    assert measured == pytest.approx(theirs(y[:, None] == np.arange(3), proba))
 
 
 def test_a_metric_is_found_as_people_spell_it():
-    assert find_metric("Log-Loss", TWO).name == find_metric(None, TWO).name == "log_loss"
-    assert find_metric("error", Regression()).name == "rmse"
+    assert TWO.find_metric("Log-Loss").name == TWO.find_metric(None).name == "log_loss"
+    assert Regression().find_metric("error").name == "rmse"
     with pytest.raises(InputError, match="no metric 'auc' for regression; choose from rmse, mae, r2"):
-        find_metric("auc", Regression())
+        Regression().find_metric("auc")
 
 
 def test_a_threshold_falls_back_on_the_likeliest_other_class():
     proba = np.array([[0.5, 0.3, 0.2], [0.2, 0.7, 0.1], [0.85, 0.05, 0.1]])
-    assert list(choose_classes(proba, THREE.classes, make_cutoff(0.2, "C", THREE.classes))) == [2, 1, 0]
-    assert list(choose_classes(proba, THREE.classes, make_cutoff(0.8, "a", THREE.classes))) == [1, 1, 0]
-    assert make_cutoff(0.2, None, ("0", "1")).positive == make_cutoff(0.2, 1.0, ("0", "1")).positive == "1"
+    assert list(Probabilities(proba).choose(THREE.classes, THREE.cutoff(0.2, "C"))) == [2, 1, 0]
+    assert list(Probabilities(proba).choose(THREE.classes, THREE.cutoff(0.8, "a"))) == [1, 1, 0]
+    assert task_of(("0", "1")).cutoff(0.2, None).positive == task_of(("0", "1")).cutoff(0.2, 1.0).positive == "1"
 
 
 @pytest.mark.parametrize(
@@ -126,7 +125,7 @@ def test_a_threshold_falls_back_on_the_likeliest_other_class():
 )
 def test_a_threshold_that_makes_no_sense_is_refused(threshold, positive, classes, complaint):
     with pytest.raises(InputError, match=complaint):
-        make_cutoff(threshold, positive, classes)
+        task_of(classes).cutoff(threshold, positive)
 
 
 @pytest.mark.parametrize("pooled", [False, True])
@@ -136,7 +135,11 @@ def test_label_sets_cover_the_rare_class_where_one_threshold_would_not(pooled):
     for seed in range(20):
         p, labels = rare_outcome(2000, seed)
         arguments = yes_or_no(p), labels, TWO.classes
-        scores = run_by_oneself(pooled_scores(*arguments)) if pooled else exact_scores(*arguments)
+        scores = (
+            run_by_oneself(CONFORMAL["classification"].pooled(*arguments, Gate()))
+            if pooled
+            else CONFORMAL["classification"].exact(*arguments)
+        )
         covered.append(in_label_sets(test, class_thresholds(scores.by_class, TWO.classes, 0.9))[:, 1].mean())
     assert np.sort(covered)[1] > 0.85 and 0.9 < np.mean(covered) < 0.95
     assert in_label_sets(test, scores.of_all[1800])[:, 1].mean() < 0.5
@@ -150,8 +153,14 @@ def test_scarce_classes_share_a_threshold_or_are_in_every_set():
 
 def test_pooled_scores_are_the_same_whichever_row_of_a_group_has_the_class():
     said = yes_or_no(np.linspace(0.05, 0.95, 20))
-    first, second = (run_by_oneself(pooled_scores(said, np.eye(20, dtype=int)[row], TWO.classes)) for row in (10, 14))
-    assert first == second and len(first.by_class["yes"]) == 1
+    first, second = (
+        run_by_oneself(
+            CONFORMAL["classification"].pooled(said, np.isin(range(20), [*range(5), row]) * 1, TWO.classes, Gate())
+        )
+        for row in (10, 14)
+    )
+    assert first == second
+    assert len(first.by_class["yes"]) == 6
 
 
 @pytest.mark.parametrize("pooled", [False, True])
@@ -161,7 +170,11 @@ def test_intervals_hold_at_every_size_though_the_rule_s_spread_ignores_it(pooled
         mean = np.exp(draws.normal(3, 1, rows))
         return Numbers(mean, np.ones(rows)), draws.poisson(mean)
 
-    scores = run_by_oneself(pooled_scores(*counts(2000, 0), ())) if pooled else exact_scores(*counts(2000, 0), ())
+    scores = (
+        run_by_oneself(CONFORMAL["regression"].pooled(*counts(2000, 0), (), Gate()))
+        if pooled
+        else CONFORMAL["regression"].exact(*counts(2000, 0), ())
+    )
     learned = Calibration.read(SAMPLE).model_copy(update={"scores": scores.of_all, "size_scores": scores.by_size})
     said, y = counts(20_000, 1)
     said = Adjustment(calibration=learned).apply(said, ())
