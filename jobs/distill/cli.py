@@ -6,25 +6,37 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from peerfuse._files import check_writable
+from peerfuse.client.display.arguments import (
+    Json,
+    Key,
+    ModelPath,
+    RuleName,
+    Seed,
+    SwarmPath,
+    Via,
+    open_swarm,
+    save_model,
+    warm_up,
+)
+from peerfuse.client.display.console import print_table, printable, progress_bar, say
 from peerfuse.errors import InputError
-from peerfuse.launcher.cli.common import Json, Key, RuleName, Seed, SwarmPath, Via, open_swarm, warm_up
-from peerfuse.launcher.cli.saving import ModelPath, save_model
-from peerfuse.launcher.console import print_table, progress_bar, say
 
 if TYPE_CHECKING:
     from peerfuse.client.estimator import FusedModel
+    from peerfuse.jobs.distill.run import Estimate
 
 COLUMNS_SHOWN = 10
 
 
 def distill(
+    context: typer.Context,
     swarm: SwarmPath,
     output: ModelPath,
     probes: Annotated[
         Path | None, typer.Option(help="Unlabelled rows to imitate the swarm on; else the sites' own.")
     ] = None,
     surrogate: Annotated[
-        str, typer.Option(help="auto blends forest and kernel. Or one of those, glm, linear or neural.")
+        str, typer.Option(help="auto blends forest, kernel and penalised. Or one of those, glm, linear or neural.")
     ] = "auto",
     solver: Annotated[str, typer.Option(help="auto, or colbi for the paper's iteration.")] = "auto",
     use_labels: Annotated[bool, typer.Option("--use-labels", help="Sites that allow it add their labels.")] = False,
@@ -32,6 +44,7 @@ def distill(
         str | None, typer.Option(help="gaussian, binomial or poisson; by default it follows the target.")
     ] = None,
     site_effects: Annotated[bool, typer.Option("--site-effects", help="A glm gives each site an intercept.")] = False,
+    positive: Annotated[str | None, typer.Option(metavar="LABEL", help="The class whose odds a glm gives.")] = None,
     epsilon: Annotated[
         float | None, typer.Option(help="Make a differentially private forest, and spend this of each site's budget.")
     ] = None,
@@ -42,18 +55,21 @@ def distill(
     trace: Annotated[
         Path | None, typer.Option(help="Write each agent's distance from the end, by colbi iteration.")
     ] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(help="Saved to, and resumed from; OUTPUT.checkpoint by default.")
+    ] = None,
     seed: Seed = 0,
     via: Via = None,
     key: Key = None,
     as_json: Json = False,
 ) -> None:
     """Distil the swarm into one model file that predicts with no agent and no network."""
-    warm_up(swarm)
+    warm_up(context, swarm)
     import numpy as np
     import pandas as pd
 
-    from peerfuse.tables.reading import read_table
-    from peerfuse.tables.writing import write_table
+    from peerfuse.tables.files.read import read_table
+    from peerfuse.tables.files.write import write_table
 
     if trace and solver != "colbi":
         raise InputError("--trace needs --solver colbi")
@@ -61,14 +77,23 @@ def distill(
         check_writable(path)
     rows = read_table(probes) if probes else None
 
-    with open_swarm(swarm, key) as running, progress_bar("growing the forest") as progress:
-        model = running.distill(
+    from peerfuse.jobs.distill import ask
+
+    checkpoint = checkpoint or output.with_name(f"{output.name}.checkpoint")
+    if checkpoint.resolve() == output.resolve():
+        raise InputError("--checkpoint and --output need a file each")
+    if checkpoint.exists():
+        say(f"resuming from {checkpoint}")
+    with open_swarm(context, swarm, key) as session, progress_bar("distilling") as progress:
+        model = ask.distill(
+            session,
             rows,
             surrogate=surrogate,
             solver=solver,
             use_labels=use_labels,
             family=family,
             site_effects=site_effects,
+            positive=positive,
             epsilon=epsilon,
             delta=delta,
             rule=rule,
@@ -78,16 +103,23 @@ def distill(
             via=via,
             progress=progress,
             on_estimate=_say_estimate,
+            checkpoint=checkpoint,
         )
 
     details = save_model(model, output, as_json)
+    checkpoint.unlink(missing_ok=True)
     if trace and model.trace:
         away = {
             name: np.abs(own - model.stored.arrays["weights"]).max(axis=(1, 2)) for name, own in model.trace.items()
         }
         write_table(pd.DataFrame(away).rename_axis("iteration").reset_index(), trace)
-    if not as_json:
-        _print_model(model, details)
+    if model.targets and not as_json:
+        for target in model.targets:
+            print(printable(f"\n{target}"))
+            _print_model(model.about(target))
+            _print_errors(model.about(target).info["details"])
+    elif not as_json:
+        _print_model(model)
         _print_errors(details)
         if privacy := model.stored.info.privacy:
             print(
@@ -96,24 +128,21 @@ def distill(
             )
 
 
-def _say_estimate(size: int) -> None:
-    megabytes = float(f"{max(size / 1e6, 0.1):.2g}")
-    say(f"about {megabytes:,g} MB will pass between the sites")
+def _say_estimate(estimate: "Estimate") -> None:
+    megabytes, round_trips = float(f"{max(estimate / 1e6, 0.1):.2g}"), float(f"{estimate.round_trips:.2g}")
+    say(f"about {megabytes:,g} MB will pass between the sites, in about {round_trips:,g} round trips")
 
 
-def _print_model(model: "FusedModel", details: dict[str, Any]) -> None:
-    if details["surrogate"] == "glm":
-        print(f"A {details['family']} glm on {details['rows']:,} rows, with 95% intervals:")
+def _print_model(model: "FusedModel") -> None:
+    from peerfuse.fusion.portable import kind_of
+
+    kind = kind_of(model.stored)
+    for line in kind.headline(model.stored).splitlines() if kind.headline else ():
+        print(printable(line))
+    if kind.summary:
         table = model.summary()
-    elif "trees" in details:
-        blended = f", blended with {details['kernel_share']:.0%} of a kernel" if details["kernel_share"] else ""
-        print(f"A forest of {details['trees']:,} trees{blended}. The columns that mattered most:")
-        table = model.summary().head(COLUMNS_SHOWN)
-    else:
-        kind, features, ridge = details["surrogate"], details["features"], details["ridge"]
-        print(f"A {kind} surrogate with {features:,} features and ridge {ridge:.2g}.")
-        return
-    print_table([table.index.name, *table.columns], table.itertuples())
+        shown = table.head(COLUMNS_SHOWN) if "importance" in table else table
+        print_table([table.index.name, *table.columns], shown.itertuples())
 
 
 def _print_errors(details: dict[str, Any]) -> None:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from peerfuse._types import Array, Frozen
-from peerfuse.fusion.distill.imitation import log_probabilities
+from peerfuse.fusion.rules.poe import PROBABILITY_FLOOR
 
 MARGIN = 0.3  # the α that is reported
 EPSILON, DELTA = 0.01, 0.05
@@ -31,6 +31,11 @@ def robustness(*surrogates: Array) -> Array:
     return np.asarray((ordered[:, :, -1] - ordered[:, :, -2]).min(axis=0) / 2)
 
 
+def log_probabilities(proba: Array) -> Array:
+    floored = np.maximum(proba, PROBABILITY_FLOOR)
+    return np.asarray(np.log(floored / floored.sum(axis=1, keepdims=True)))
+
+
 def divergence(q: Array, p: Array) -> Array:
     """KL(q‖p) of each row, in bits."""
     return np.asarray((q * (np.log(np.maximum(q, 1e-300)) - log_probabilities(p))).sum(axis=1) / math.log(2))
@@ -46,7 +51,7 @@ def disagreement_bound(alpha: float, theta: float, epsilon: float = 0.0) -> floa
     return 2 / alpha**2 * (theta + 2 * epsilon) * math.log(2)
 
 
-def tally(q: Array, p: Array) -> Array:
+def agreement_counts(q: Array, p: Array) -> Array:
     """Counts that add up over sites: rows, KL, agreements, rows with the margin, and those of them that disagree."""
     agree, wide = q.argmax(axis=1) == p.argmax(axis=1), robustness(q) >= MARGIN
     return np.array([len(q), divergence(q, p).sum(), agree.sum(), wide.sum(), (wide & ~agree).sum()], float)

@@ -1,26 +1,42 @@
-"""The graph of a forest, and of its blend with a kernel."""
+"""The graph of a forest, and of its blend; and their entry in the table of model kinds."""
 
 import numpy as np
 
 from peerfuse.errors import InputError
-from peerfuse.fusion.distill.surrogate import Surrogate
-from peerfuse.fusion.export.graph import FLOAT, ML, Graph, Said, Tensor
-from peerfuse.fusion.export.linear import encoded, level_places, probabilities, relative_std, surrogate_scores
-from peerfuse.fusion.forest.bins import Binner, Feature, Gaps, Ranks
-from peerfuse.fusion.forest.model import SMALLEST_COUNT, Blend
-from peerfuse.fusion.forest.objective import LARGEST_LOG, Objective
-from peerfuse.fusion.forest.trees import LAST_BIN, Nodes, Trees
+from peerfuse.fusion.export.graph import FLOAT, ML, Draft, Graph, Said, Tensor
+from peerfuse.fusion.export.trial import likely_levels, made_up_rows
+from peerfuse.fusion.portable import ModelKind
+from peerfuse.fusion.runtime.model_file import Stored
+from peerfuse.jobs.distill.forest.bins import Binner, Binning, Gaps, Quantiles, Ranks
+from peerfuse.jobs.distill.forest.model import Blend, headline, summary
+from peerfuse.jobs.distill.forest.trees import LAST_BIN, Nodes, Trees
+from peerfuse.jobs.distill.kernel.model import KernelModel
+from peerfuse.jobs.distill.kernel.onnx import encoded, relative_std, surrogate_scores
+from peerfuse.jobs.distill.penalised import onnx as penalised
 
 
-def blend_graph(graph: Graph, model: Blend) -> Said:
+def export(graph: Graph, stored: Stored) -> Draft:
+    """The made-up numbers lie on either side of each cut."""
+    model = Blend.of(stored)
+    binner = model.form.binner
+    likely = (penalised.likely_values(model.penalised) if model.penalised else {}) | likely_levels(binner.columns)
+    for feature in binner.features:
+        if isinstance(feature, Quantiles) and feature.period is None:
+            likely[binner.columns[feature.column].name] = np.append(feature.cuts, np.nextafter(feature.cuts, np.inf))
+    return Draft(_said(graph, model), made_up_rows(stored.info.columns, likely))
+
+
+def _said(graph: Graph, model: Blend) -> Said:
     form, columns = model.form, model.form.binner.columns
-    read = [level_places(graph, column) if column.is_category else graph.input(column.name) for column in columns]
+    read = [graph.level_places(column) if column.is_category else graph.input(column.name) for column in columns]
     bins = graph.beside([_bins(graph, feature, read[feature.column]) for feature in form.binner.features])
-    out = _outputs(graph, form.objective, _tree_scores(graph, model.trees, bins))
-
+    scores = graph.op("Add", _tree_scores(graph, model.trees, bins), form.objective.start)
+    out = graph.op("Mul", form.objective.graph_outputs(graph, scores), 1 - form.kernel_share - form.penalised_share)
     if model.kernel:
         kernel = _kernel_outputs(graph, model.kernel, form.binner, read)
-        out = graph.op("Add", graph.op("Mul", out, 1 - form.kernel_share), graph.op("Mul", kernel, form.kernel_share))
+        out = graph.op("Add", out, graph.op("Mul", kernel, form.kernel_share))
+    if model.penalised:
+        out = graph.op("Add", out, graph.op("Mul", penalised.outputs(graph, model.penalised), form.penalised_share))
     out = graph.op("Mul", out, form.sharpness)
     if form.objective.link == "log":
         out = graph.clip(out, 0, np.inf)
@@ -29,10 +45,10 @@ def blend_graph(graph: Graph, model: Blend) -> Said:
         numbers = graph.beside([graph.input(name) for name in sizes])
         absurd = graph.op("GreaterOrEqual", graph.op("Abs", numbers), np.array(list(sizes.values()), np.float64))
         out = graph.unless(graph.op("Greater", graph.row_sums(graph.cast(absurd)), 0.0), out)
-    return Said(probabilities(graph, out)) if form.objective.classifies else Said(out, _std(graph, model, bins, out))
+    return Said(graph.probabilities(out)) if form.objective.classifies else Said(out, _std(graph, model, bins, out))
 
 
-def _bins(graph: Graph, feature: Feature, column: Tensor) -> Tensor:
+def _bins(graph: Graph, feature: Binning, column: Tensor) -> Tensor:
     if isinstance(feature, Ranks):
         return graph.look_up(np.array(feature.ranks)[:, None], column)
     if isinstance(feature, Gaps):
@@ -82,17 +98,7 @@ def _tree_scores(graph: Graph, trees: Trees, bins: Tensor) -> Tensor:
     return graph.cast(scores)
 
 
-def _outputs(graph: Graph, objective: Objective, tree_scores: Tensor) -> Tensor:
-    """As `Objective.outputs`."""
-    scores = graph.op("Add", tree_scores, objective.start)
-    if objective.classifies:
-        return graph.op("Mul", scores, [0.0, 1.0]) if objective.link == "logit" else scores
-    if objective.link == "log":
-        scores = graph.op("Exp", graph.clip(scores, -np.inf, LARGEST_LOG))
-    return graph.rescaled(scores, objective.centre, objective.unit)
-
-
-def _kernel_outputs(graph: Graph, kernel: Surrogate, binner: Binner, read: list[Tensor]) -> Tensor:
+def _kernel_outputs(graph: Graph, kernel: KernelModel, binner: Binner, read: list[Tensor]) -> Tensor:
     texts, encoder = {}, kernel.encoder
     for column, places, scale in zip(binner.columns, read, encoder.scales, strict=True):
         if (column.kind == "words") == bool(scale):
@@ -105,7 +111,7 @@ def _kernel_outputs(graph: Graph, kernel: Surrogate, binner: Binner, read: list[
 
 
 def _std(graph: Graph, model: Blend, bins: Tensor, mean: Tensor) -> Tensor:
-    """As `Blend.spread_terms` and `Blend.spread_unit`."""
+    """As `Blend.spread_terms`."""
     assert model.spread is not None
     objective, features = model.form.objective, list(model.form.spread_features)
     parts = [graph.clip(graph.standardised(mean, objective.centre, objective.unit), -3, 3)]
@@ -117,7 +123,13 @@ def _std(graph: Graph, model: Blend, bins: Tensor, mean: Tensor) -> Tensor:
 
     terms = graph.beside(parts)
     terms = graph.beside([terms, graph.op("Sub", graph.op("Mul", terms, terms), 1.0)])
-    std = graph.op("Mul", relative_std(graph, terms, model.spread), objective.unit)
-    if objective.link != "log":
-        return std
-    return graph.op("Mul", std, graph.op("Sqrt", graph.rescaled(mean, SMALLEST_COUNT, 1 / objective.unit)))
+    return graph.op("Mul", relative_std(graph, terms, model.spread), objective.graph_spread_unit(graph, mean))
+
+
+def text_columns(stored: Stored) -> list[str]:
+    """Those that the trees don't take are free text."""
+    numbers = {column.name for column in Blend.of(stored).form.binner.columns if column.kind in ("number", "codes")}
+    return [name for name in stored.info.columns if name not in numbers]
+
+
+FOREST = ModelKind(Blend.of, export, summary, headline, text_columns)

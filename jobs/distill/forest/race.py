@@ -1,23 +1,26 @@
-"""Which forests to grow, when each has grown enough, and which to keep. The summed loss on the checks decides."""
+"""Which forests to grow, when each has grown enough, and which to keep. The summed loss on the validation rows decides.
+
+Forests that are still in the race grow side by side, a heat at a time. A heat takes about as many sums for each.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.fusion.forest.objective import Objective
-from peerfuse.fusion.forest.recipe import Recipe
-from peerfuse.fusion.forest.stage import Stage
-from peerfuse.fusion.forest.starting import Plan
-from peerfuse.fusion.forest.trees import Trees
+from peerfuse.jobs.distill.forest.settings import Settings
+from peerfuse.jobs.distill.forest.stage import Stage
+from peerfuse.jobs.distill.forest.start import Setup
+from peerfuse.jobs.distill.forest.trees import Trees
 
 # Deep trees with few candidates suit many interactions and little noise. Shallow ones with many suit the rest.
-DEEP = Recipe(levels=12, width=48, candidates=6, least_rows=5, rate=0.4, ridge=2)
-DEEP_FOR_CLASSES = Recipe(levels=12, width=32, candidates=4, least_rows=5, rate=1, ridge=0.1)
-SHALLOW = Recipe(levels=5, width=16, candidates=20, least_rows=10, rate=0.6, ridge=2)
+DEEP = Settings(levels=12, width=48, candidates=6, least_rows=5, rate=0.4, ridge=2, abreast=4)
+DEEP_FOR_CLASSES = Settings(levels=12, width=32, candidates=4, least_rows=5, rate=1, ridge=0.1, abreast=4)
+SHALLOW = Settings(levels=5, width=16, candidates=20, least_rows=10, rate=0.6, ridge=2, abreast=4)
 LAP = 8  # rounds. Forests are judged only after whole laps, so the result doesn't depend on how stages are cut
 MOST_ROUNDS = 12 * LAP
 USUAL_ROUNDS = 6 * LAP  # of all the forests together
+MANY_ROWS = 200_000  # with more, arithmetic takes longer than round trips, and a stage of one round is long enough
 WORTH_A_LAP = 0.01  # of the loss
 WORTH_A_LAP_OF_CLASSES = 0.02  # of the loss with no tree: such laps are dear, and late ones change few labels
 LAPS_TO_CATCH_UP = 1.5  # at its latest pace, or a forest that is behind is given up
@@ -25,11 +28,13 @@ LAPS_TO_CATCH_UP = 1.5  # at its latest pace, or a forest that is behind is give
 
 @dataclass(frozen=True)
 class Contender:
-    recipe: Recipe
+    settings: Settings
+    heat: int  # rounds
     trees: Trees
     gains: Array  # of each feature, in each round
     losses: Array  # before the first round, and after each
     digest: str = ""
+    goal: int = 0  # the rounds that it has when this heat is over
 
     @property
     def rounds(self) -> int:
@@ -68,24 +73,33 @@ class Contender:
         return replace(self, trees=trees, gains=gains, losses=losses, digest=stage.digest)
 
 
-def recipes(objective: Objective) -> tuple[Recipe, ...]:
-    return DEEP_FOR_CLASSES if objective.link == "softmax" else DEEP, SHALLOW
+def entries(outputs: int, rows: int) -> list[tuple[Settings, int]]:
+    """The settings of each forest, and the rounds of its heats. With many classes, shallow trees seldom win."""
+    both = [(DEEP_FOR_CLASSES, LAP), (SHALLOW, LAP)] if outputs > 1 else [(DEEP, LAP), (SHALLOW, 2 * LAP)]
+    return both if rows <= MANY_ROWS else [(each.model_copy(update={"abreast": 1}), heat) for each, heat in both]
 
 
-def contenders(plan: Plan) -> tuple[Contender, ...]:
-    none, no_gains = Trees.none(len(plan.objective.start)), np.zeros((0, len(plan.binner.features)))
-    return tuple(Contender(recipe, none, no_gains, np.zeros(0)) for recipe in recipes(plan.objective))
+def contenders(setup: Setup, rows: int) -> tuple[Contender, ...]:
+    outputs, no_gains = len(setup.objective.start), np.zeros((0, len(setup.binner.features)))
+    return tuple(
+        Contender(settings, heat, Trees.none(outputs), no_gains, np.zeros(0), goal=heat)
+        for settings, heat in entries(outputs, rows)
+    )
 
 
-def next_to_grow(field: tuple[Contender, ...]) -> int | None:
-    """The place of the forest that gets the next stage. None when the race is over."""
-    for place, contender in enumerate(field):
-        if contender.rounds % LAP or not contender.rounds:
-            return place
+def is_over(field: tuple[Contender, ...]) -> bool:
+    return all(each.rounds == each.goal for each in field)
 
+
+def judged(field: tuple[Contender, ...]) -> tuple[Contender, ...]:
+    """If a heat has just ended, with a new goal for each forest that may yet win."""
+    if not is_over(field):
+        return field
     leading = winner(field).loss
-    running = [place for place, each in enumerate(field) if each.is_improving and each.loss - _hope(each) <= leading]
-    return min(running, key=lambda place: field[place].loss, default=None)
+    return tuple(
+        replace(each, goal=each.goal + each.heat) if each.is_improving and each.loss - _hope(each) <= leading else each
+        for each in field
+    )
 
 
 def winner(field: tuple[Contender, ...]) -> Contender:

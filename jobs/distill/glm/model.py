@@ -1,21 +1,23 @@
 """A generalised linear model: its terms, how it predicts, and its table of estimates."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, ndtr, ndtri, stdtr, stdtrit
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from peerfuse._types import Array, Frozen
-from peerfuse.fusion.distill.columns import InputColumn
-from peerfuse.fusion.formats.model_file import Details, Stored
-from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities
+from peerfuse.fusion.likelihood.families import GlmFamily, expected, slices
+from peerfuse.fusion.pooled.columns import InputColumn
+from peerfuse.fusion.runtime.model_file import Details, Stored
+from peerfuse.fusion.tasks import Numbers, Predictions, Probabilities
+from peerfuse.jobs.distill.verdict import Provenance
+from peerfuse.tables.counts import RowCount
 from peerfuse.tables.rows import Rows
 
-GlmFamily = Literal["gaussian", "binomial", "poisson"]
 RATIOS = {"binomial": "odds_ratio", "poisson": "rate_ratio"}
-LARGEST_LOG = 300.0
 
 
 class Design(Frozen):
@@ -29,6 +31,11 @@ class Design(Frozen):
         for column in self.columns:
             terms += [f"{column.name}={level}" for level in column.levels[1:]] if column.is_category else [column.name]
         return terms
+
+    @property
+    def references(self) -> dict[str, str]:
+        """For each column of categories, the level that the others are compared with."""
+        return {column.name: column.levels[0] for column in self.columns if column.levels}
 
     def __call__(self, rows: Rows) -> Array:
         """A row with a gap, or with a category that is no level, holds NaN."""
@@ -44,6 +51,38 @@ class Design(Frozen):
         return np.hstack(parts)
 
 
+@dataclass(frozen=True)
+class Terms:
+    """One site's rows as a matrix that is made a slice at a time, since many categories would fill its memory."""
+
+    design: Design
+    rows: Rows | None
+    site_flags: tuple[bool, ...]
+    centres: Array | float = 0.0
+    factors: Array | float = 1.0
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows or ()), len(self.design.terms) + len(self.site_flags)
+
+    @property
+    def are_numbers(self) -> Array:
+        """The other terms are flags."""
+        each = [[False] * len(column.levels[1:]) if column.is_category else [True] for column in self.design.columns]
+        return np.array([False, *itertools.chain(*each), *[False] * len(self.site_flags)])
+
+    def __getitem__(self, some: slice, /) -> Array:
+        """Standardised, but for the intercept."""
+        assert self.rows is not None
+        x = self.design(self.rows.take(some))
+        z = (np.hstack([x, np.tile(self.site_flags, (len(x), 1))]) - self.centres) * self.factors
+        z[:, 0] = 1
+        return np.asarray(z)
+
+    def times(self, weights: Array) -> Array:
+        return np.concatenate([np.empty(0), *(self[some] @ weights for some in slices(self))])
+
+
 class GlmForm(Details):
     surrogate: Literal["glm"] = "glm"
     family: GlmFamily
@@ -51,16 +90,16 @@ class GlmForm(Details):
     rows: int  # that it was fitted to
     site_rows: dict[str, int]  # with site effects: each site's. The first is the one that the others are compared to
     dispersion: float  # the variance of a Gaussian's residuals; 1 for the others
+    event: str | None = None  # the class whose odds, or rate, the estimates are of
+    event_is_first: bool = False  # among the two classes, so that a score is the log-odds against the second
 
     @property
     def terms(self) -> list[str]:
         return self.design.terms + [f"site={name}" for name in list(self.site_rows)[1:]]
 
-
-def expected(family: GlmFamily, scores: Array) -> Array:
-    if family == "gaussian":
-        return scores
-    return np.asarray(expit(scores) if family == "binomial" else np.exp(np.minimum(scores, LARGEST_LOG)))
+    @property
+    def references(self) -> dict[str, str]:
+        return self.design.references | ({"site": next(iter(self.site_rows))} if self.site_rows else {})
 
 
 @dataclass(frozen=True)
@@ -71,7 +110,10 @@ class Glm:
 
     @classmethod
     def of(cls, stored: Stored) -> Self:
-        model = cls(stored.details(GlmForm), stored.arrays["estimates"], stored.arrays["std_errors"])
+        form = stored.details(GlmForm)
+        if form.family == "binomial" and form.event is None:  # before 0.3, it was always the second class
+            form = form.model_copy(update={"event": stored.info.classes[1]})
+        model = cls(form, stored.arrays["estimates"], stored.arrays["std_errors"])
         if not model.estimates.shape == model.std_errors.shape == (len(model.form.terms),):
             raise ValueError("the estimates don't match the terms")
         return model
@@ -81,7 +123,7 @@ class Glm:
         """For the design's terms. A new row is from no site, so it gets the site effects' mean over all rows."""
         weights, site_effects = np.split(self.estimates.copy(), [len(self.form.design.terms)])
         weights[0] += site_effects @ list(self.form.site_rows.values())[1:] / self.form.rows
-        return weights
+        return -weights if self.form.event_is_first else weights
 
     def __call__(self, rows: Rows) -> Predictions:
         mean = expected(self.form.family, self.form.design(rows) @ self.weights)
@@ -110,7 +152,19 @@ class Glm:
             },
             pd.Index(self.form.terms, name="term"),
         )
+        table.attrs = {"event": self.form.event, "references": self.form.references, "rows": self.form.rows}
+        if self.form.event is not None:
+            table.columns.name = f"event: {self.form.event}"
         if ratio := RATIOS.get(self.form.family):
             with np.errstate(over="ignore"):
                 table[[ratio, "ratio_lower", "ratio_upper"]] = np.exp(table[["estimate", "lower", "upper"]].to_numpy())
         return table
+
+
+def headline(stored: Stored) -> str:
+    form, target = Glm.of(stored).form, stored.info.target or "the target"
+    outcome = target if form.event is None else f"{target} = {form.event}"
+    count = stored.details(Provenance).row_count or RowCount(had=form.rows)
+    references = ", ".join(f"{name}={level}" for name, level in form.references.items())
+    compared = f"\nCompared with {references}:" if references else ""
+    return f"A {form.family} glm of {outcome}, on {count.of_all} rows, with 95% intervals.{compared}"

@@ -14,24 +14,23 @@ from scipy.special import softmax
 from peerfuse._types import Array
 from peerfuse.errors import InputError
 from peerfuse.experts.expert import ModelFailure
-from peerfuse.fusion.distill import imitation, theory
-from peerfuse.fusion.distill.fitting import penalty, solve
-from peerfuse.fusion.distill.surrogate import Surrogate
-from peerfuse.fusion.distill.theory import Agreement
-from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.predict.casting import cast_ballot
-from peerfuse.fusion.predict.cigar import exchange
-from peerfuse.fusion.predict.options import MAX_CELLS
-from peerfuse.fusion.predict.own_density import ask_density
-from peerfuse.fusion.predict.roll import call_roll
-from peerfuse.fusion.predict.spread import borrow_spread
-from peerfuse.fusion.rules.ballot import ClassBallot, NumberBallot
-from peerfuse.fusion.rules.base import UNWEIGHTED, Origin, SummedRule
+from peerfuse.fusion.rules.base import UNWEIGHTED, SummedRule
 from peerfuse.fusion.rules.table import choose_rule
+from peerfuse.fusion.runtime.facts import Facts
 from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.steps import Method, add_up, compute, gather, query
 from peerfuse.fusion.runtime.sums import COUNTS
-from peerfuse.fusion.tasks import Classification, Task
+from peerfuse.fusion.tasks import ClassBallot, NumberBallot, Task
+from peerfuse.jobs.distill import theory
+from peerfuse.jobs.distill.kernel import imitation
+from peerfuse.jobs.distill.kernel.fit import penalty, solve
+from peerfuse.jobs.distill.kernel.model import KernelModel
+from peerfuse.jobs.distill.theory import Agreement
+from peerfuse.jobs.predict.options import MAX_CELLS
+from peerfuse.jobs.predict.solvers.cigar import exchange
+from peerfuse.jobs.predict.solvers.own_density import ask_density
+from peerfuse.jobs.predict.spreads import borrow_spread
+from peerfuse.jobs.predict.vote import call_roll, cast_ballot
 from peerfuse.tables.rows import Rows
 
 REGRESSION_STEP, CLASS_STEP = 0.25, 2.0  # η; the softmax's curvature is at most a half
@@ -49,7 +48,7 @@ class Climbed(NamedTuple):
 
 
 def colbi(
-    me: Seat, facts: Facts, probes: Rows, like: Surrogate, rule_name: str, ridge: float, iterations: int, seed: int
+    me: Seat, facts: Facts, probes: Rows, like: KernelModel, rule_name: str, ridge: float, iterations: int, seed: int
 ) -> Method[Climbed]:
     """The paper's two stages, for new weights on the features of `like`."""
     rule = choose_rule(rule_name, facts)
@@ -58,9 +57,10 @@ def colbi(
     if like.weights.size * len(me.members) * (iterations + 1) > MAX_CELLS // 2:
         raise InputError("the trace would be over the limit for one job; lower the iterations")
 
+    if not me.allows("evaluate"):
+        me.withdraw("the colbi solver shows a copy of its own model, and it doesn't allow evaluate")
     ballot = yield from cast_ballot(me, facts, probes, rule.needs_distance)
-    if facts.unsure and isinstance(ballot, NumberBallot):
-        yield from borrow_spread(ballot, Origin.of(facts.task))
+    yield from borrow_spread(ballot, facts)
 
     queries_before, agreement = me.queries, None
     if not ballot.ok.any():
@@ -81,7 +81,7 @@ def colbi(
     return Climbed(trace, gap, int(during), int(later), (yield from gather(Agreement, agreement)), roll.absent)
 
 
-def _imitate_classifier(ballot: ClassBallot, probes: Rows, like: Surrogate) -> Method[tuple[Array, Agreement | None]]:
+def _imitate_classifier(ballot: ClassBallot, probes: Rows, like: KernelModel) -> Method[tuple[Array, Agreement | None]]:
     """This agent's own weights, and how they fare against §5 on the fifth of the probes that they weren't fitted to."""
     phi = yield from compute(lambda: like.features(like.encoder(probes)[ballot.ok]))
     proba, fresh = ballot.proba[ballot.ok], np.arange(len(phi)) % 5 == 4
@@ -90,10 +90,10 @@ def _imitate_classifier(ballot: ClassBallot, probes: Rows, like: Surrogate) -> M
     if not fresh.any():
         return w, None
     q, p = softmax(phi[fresh] @ w, axis=1), proba[fresh]
-    return w, theory.beside_measurement(theory.tally(q, p), float(theory.divergence(q, p).max()))
+    return w, theory.beside_measurement(theory.agreement_counts(q, p), float(theory.divergence(q, p).max()))
 
 
-def _imitate_regressor(me: Seat, ballot: NumberBallot, probes: Rows, like: Surrogate, seed: int) -> Method[Array]:
+def _imitate_regressor(me: Seat, ballot: NumberBallot, probes: Rows, like: KernelModel, seed: int) -> Method[Array]:
     ok, ridge = ballot.ok, IMITATION_RIDGE[like.features.kind]
     z = like.encoder(probes)[ok]
     phi = yield from compute(lambda: like.features(z))
@@ -118,7 +118,7 @@ def _fuse(
     me: Seat, task: Task, phi: Array, own: Array, share: Array, ridge: float, iterations: int
 ) -> Method[tuple[Array, float | None]]:
     """The trace of every agent's w, and its final distance from the one-sum solution, where there is one."""
-    classifies = isinstance(task, Classification)
+    classifies = bool(task.classes)
     link = partial(softmax, axis=1) if classifies else np.asarray
     step, ridge = (CLASS_STEP, CLASS_RIDGE) if classifies else (REGRESSION_STEP, ridge)
     target = link(phi @ own)

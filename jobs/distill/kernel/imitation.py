@@ -9,10 +9,10 @@ import numpy as np
 from scipy.special import log_softmax
 
 from peerfuse._types import Array
-from peerfuse.fusion.distill.fitting import penalty, solve
-from peerfuse.fusion.predict.cigar import PROBE, random_gradient
-from peerfuse.fusion.rules.poe import PROBABILITY_FLOOR
 from peerfuse.fusion.runtime.steps import Method
+from peerfuse.jobs.distill.kernel.fit import penalty, solve
+from peerfuse.jobs.distill.theory import log_probabilities
+from peerfuse.jobs.predict.solvers.cigar import PROBE, random_gradient
 
 STEPS, PAIRS = 40, 3  # of ε and −ε, for each probe and step
 
@@ -58,11 +58,6 @@ def imitate_density(
         w = w + rate * solve(phi.T * curvature @ phi, phi.T @ slope.mean(axis=1) - penalty(scaled, len(w)) @ w, scaled)
         v = v + rate * _spread_step(psi, ratio)
     return w, v
-
-
-def log_probabilities(proba: Array) -> Array:
-    floored = np.maximum(proba, PROBABILITY_FLOOR)
-    return np.asarray(np.log(floored / floored.sum(axis=1, keepdims=True)))
 
 
 def imitate_classifier(phi: Array, proba: Array, ridge: float) -> Array:

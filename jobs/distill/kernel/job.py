@@ -8,22 +8,21 @@ from pydantic import Field
 
 from peerfuse._types import Array, Frozen
 from peerfuse.errors import InputError
-from peerfuse.fusion.distill import fitting
-from peerfuse.fusion.distill.colbi import colbi
-from peerfuse.fusion.distill.details import ColbiDetails, DistilledDetails
-from peerfuse.fusion.distill.examples import ROWS_PER_FEATURE, Material, prepare
-from peerfuse.fusion.distill.fitting import Examples, Fit
-from peerfuse.fusion.distill.judging import judge
-from peerfuse.fusion.distill.memory import memory_of, recall
-from peerfuse.fusion.distill.sources import OWN_ROWS, Teaching
-from peerfuse.fusion.distill.surrogate import Kind, Surrogate, limited, spread_features
-from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.formats.model_file import Stored
-from peerfuse.fusion.predict.options import MAX_ITERATIONS
+from peerfuse.fusion.runtime.facts import Facts
 from peerfuse.fusion.runtime.job import Job, Masks
+from peerfuse.fusion.runtime.model_file import Stored
 from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.steps import Method, add_up, compute
-from peerfuse.fusion.tasks import Regression
+from peerfuse.jobs.distill.kernel import fit as fitting
+from peerfuse.jobs.distill.kernel.colbi import colbi
+from peerfuse.jobs.distill.kernel.examples import ROWS_PER_FEATURE, Material, prepare
+from peerfuse.jobs.distill.kernel.fit import Examples, Fit
+from peerfuse.jobs.distill.kernel.model import Basis, ColbiDetails, KernelDetails, KernelModel, limited, spread_features
+from peerfuse.jobs.distill.kernel.search import Search
+from peerfuse.jobs.distill.memory import memory_of, recall
+from peerfuse.jobs.distill.samples import OWN_ROWS, DistillOptions
+from peerfuse.jobs.distill.verdict import NOT_JUDGED, judge
+from peerfuse.jobs.predict.options import MAX_ITERATIONS
 
 Solver = Literal["auto", "colbi"]
 HIDDEN = {"linear": 0, "kernel": 1024, "neural": 128}
@@ -31,11 +30,11 @@ COLBI_HIDDEN = 128  # its messages hold every agent's weights
 MAX_INPUTS = 2000
 
 
-class DistillOptions(Teaching):
-    surrogate: Kind = "kernel"
+class KernelOptions(DistillOptions):
+    surrogate: Basis = "kernel"
     solver: Solver = "auto"
     iterations: int = Field(default=60, ge=0, le=MAX_ITERATIONS)
-    to_blend: bool = False  # then it is never fitted to the checks, on which the blend is chosen
+    to_blend: bool = False  # then it is never fitted to the validation rows, and is neither given a spread nor judged
 
 
 class Distilled(Frozen):
@@ -43,7 +42,9 @@ class Distilled(Frozen):
     trace: Array | None = None  # of the colbi solver: the weights by iteration, with the members along the last axis
 
 
-def distill(me: Seat, facts: Facts, options: DistillOptions) -> Method[Distilled]:
+def distill(me: Seat, facts: Facts, options: KernelOptions) -> Method[Distilled]:
+    if not (options.probe_columns or facts.columns):
+        raise InputError(f"a {options.surrogate} surrogate needs a column of numbers or categories")
     probes, memory = options.rows, memory_of(me, options)
     sources = yield from recall(me, facts, options, memory)
     if not options.to_blend:
@@ -51,8 +52,8 @@ def distill(me: Seat, facts: Facts, options: DistillOptions) -> Method[Distilled
 
     material = yield from prepare(me, facts, sources, bool(options.probe_columns))
     model, fit = yield from _fit(me, facts, options, material)
-    if isinstance(facts.task, Regression) and not sources.tuners and not options.to_blend:
-        everything = material.taught + material.checks
+    if facts.task.has_spread and not sources.tuners and not options.to_blend:
+        everything = material.training + material.validation
         (weights,) = yield from fitting.solved_by_opener(me, fit.features, everything, np.array([fit.ridge]))
         model = replace(model, weights=weights)
 
@@ -63,9 +64,10 @@ def distill(me: Seat, facts: Facts, options: DistillOptions) -> Method[Distilled
         contributors = tuple(name for name in info.contributors if name not in climbed.absent)
         info = info.model_copy(update={"contributors": contributors, "missing": info.missing | climbed.absent})
 
-    details = DistilledDetails(
+    verdict = NOT_JUDGED if options.to_blend else (yield from judge(me, model, facts.task, model.y_scale, sources))
+    details = KernelDetails(
         **dict(model.details()),
-        **dict((yield from judge(model, facts.task, model.y_scale, sources))),
+        **dict(verdict),
         solver=options.solver,
         ridge=fit.ridge,
         length_scale=fit.length,
@@ -84,20 +86,20 @@ def distill(me: Seat, facts: Facts, options: DistillOptions) -> Method[Distilled
     return Distilled(model=Stored.of(info, details, model.arrays()), trace=climbed.trace if climbed else None)
 
 
-def _fit(me: Seat, facts: Facts, options: DistillOptions, material: Material) -> Method[tuple[Surrogate, Fit]]:
+def _fit(me: Seat, facts: Facts, options: KernelOptions, material: Material) -> Method[tuple[KernelModel, Fit]]:
     """The surrogate, and the settings chosen for it."""
-    taught, checks = material.taught, material.checks
+    training, validation = material.training, material.validation
     hidden = _hidden_features(options, material)
-    fit = yield from fitting.fit(me, options.surrogate, material.encoder, hidden, options.seed, taught, checks)
+    fit = yield from Search(me, material, options.seed).best(options.surrogate, hidden, options.solver != "colbi")
 
-    model = Surrogate(material.encoder, fit.features, fit.weights, None, material.y_centre, material.y_scale)
-    if isinstance(facts.task, Regression):
+    model = KernelModel(material.encoder, fit.features, fit.weights, None, material.y_centre, material.y_scale)
+    if facts.task.has_spread and not options.to_blend:
         # The sums behind a spread would show holdout rows, so without masks those only set its size.
-        model = replace(model, spread=(yield from _spread(model, checks if me.masked else taught, checks)))
+        model = replace(model, spread=(yield from _spread(model, validation if me.masked else training, validation)))
     return model, fit
 
 
-def _spread(model: Surrogate, shaping: Examples, sizing: Examples) -> Method[Array]:
+def _spread(model: KernelModel, shaping: Examples, sizing: Examples) -> Method[Array]:
     def misses(examples: Examples) -> tuple[Array, Array]:
         mean = model.features.times(examples.z, model.weights)[:, 0]
         return spread_features(examples.z, mean), (mean - examples.y[:, 0]) ** 2 + examples.variance
@@ -111,22 +113,29 @@ def _spread(model: Surrogate, shaping: Examples, sizing: Examples) -> Method[Arr
     return spread
 
 
-def _hidden_features(options: DistillOptions, material: Material) -> int:
-    inputs, hidden = 1 + len(material.encoder.reach), HIDDEN[options.surrogate]
+def _hidden_features(options: KernelOptions, material: Material) -> int:
+    private_rows = material.private_rows if options.uses_own_rows else None
+    hidden = hidden_features(options.surrogate, 1 + len(material.encoder.reach), private_rows)
+    return min(hidden, COLBI_HIDDEN) if options.solver == "colbi" else hidden
+
+
+def hidden_features(basis: str, inputs: int, private_rows: int | None) -> int:
+    """As many as the sites' own rows can hide among, unless there are only probes."""
     if inputs > MAX_INPUTS:
         raise InputError(f"the rows encode to {inputs:,} inputs, over the limit of {MAX_INPUTS:,} for a surrogate")
-    if not options.uses_own_rows:
-        return min(hidden, COLBI_HIDDEN) if options.solver == "colbi" else hidden
+    if private_rows is None:
+        return HIDDEN[basis]
 
-    room = material.private_rows // ROWS_PER_FEATURE - inputs
-    if room < min(hidden, 1):
+    room = private_rows // ROWS_PER_FEATURE - inputs
+    if room < min(HIDDEN[basis], 1):
         raise InputError(
-            f"the sites have {material.private_rows} rows in all, too few to hide among {inputs} features; give probes"
+            f"the sites have {private_rows} rows in all, too few to hide among {inputs} features; "
+            "give probes, or choose the surrogate penalised"
         )
-    return min(hidden, room)
+    return min(HIDDEN[basis], room)
 
 
-def _masks(options: DistillOptions) -> Masks:
+def _masks(options: KernelOptions) -> Masks:
     if options.solver != "colbi":
         return options.masks()
     if options.uses_own_rows:
@@ -134,4 +143,4 @@ def _masks(options: DistillOptions) -> Masks:
     return Masks("refused", "the colbi solver")
 
 
-DISTILL = Job("distill", DistillOptions, Distilled, permission="distill", masks=_masks, method=distill)
+DISTILL = Job("distill", KernelOptions, Distilled, permission="distill", masks=_masks, method=distill)

@@ -1,29 +1,34 @@
-"""The graphs of models that are linear in features of a row: the surrogates, and the glm."""
+"""The graph of a kernel, linear or neural surrogate, and their entry in the table of model kinds."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.fusion.distill.columns import InputColumn
-from peerfuse.fusion.distill.surrogate import FARTHEST, SPREAD_RANGE, Surrogate
-from peerfuse.fusion.export.graph import FLOAT, INT64, Graph, Said, Tensor
-from peerfuse.fusion.glm.model import LARGEST_LOG, Glm
+from peerfuse.errors import InputError
+from peerfuse.fusion.export.graph import FLOAT, Draft, Graph, Said, Tensor
+from peerfuse.fusion.export.trial import likely_numbers, likely_words, made_up_rows
+from peerfuse.fusion.portable import ModelKind
+from peerfuse.fusion.runtime.model_file import Stored
+from peerfuse.jobs.distill.kernel.model import FARTHEST, SPREAD_RANGE, KernelModel, headline
 
 
-def level_places(graph: Graph, column: InputColumn) -> Tensor:
-    """As `InputColumn.places`. A graph can't compare loosely, so it lists the usual spellings of each word."""
-    if column.kind == "codes":
-        codes = np.array([float(level) for level in column.levels])
-        matches = graph.cast(graph.op("Equal", graph.input(column.name), codes))
-        return graph.cast(graph.affine(matches, np.arange(1, len(codes) + 1)[:, None], -1.0), INT64)
+def export(graph: Graph, stored: Stored) -> Draft:
+    """The model keeps only a hash of each category, which no standard operator computes."""
+    model = KernelModel.of(stored)
+    encoder = model.encoder
+    texts = text_columns(stored)
+    if texts and graph.given is None:
+        raise InputError(
+            f"the model doesn't list the categories of {', '.join(texts)}; give `rows` (--rows) that have them all"
+        )
+    words = {name: graph.given_words(name) for name in texts}
+    likely = likely_numbers(encoder.columns, encoder.centres, encoder.scales)
+    likely |= {name: likely_words(listed) for name, listed in words.items()}
+    return Draft(_said(graph, model, words), made_up_rows(encoder.columns, likely))
 
-    words = (*column.levels, *column.other_spellings, *graph.spellings.get(column.name, ()))
-    spellings = [each for word in words for each in (word, word.lower(), word.upper(), word.title(), word.capitalize())]
-    return graph.word_places(column.name, {word: column.place(word) for word in spellings if column.place(word) >= 0})
 
-
-def surrogate_graph(graph: Graph, model: Surrogate, words: Mapping[str, list[str]]) -> Said:
+def _said(graph: Graph, model: KernelModel, words: Mapping[str, list[str]]) -> Said:
     """`words` has the categories of each text column. A row with any other gets no answer."""
     texts = {}
     for name, listed in words.items():
@@ -35,7 +40,7 @@ def surrogate_graph(graph: Graph, model: Surrogate, words: Mapping[str, list[str
     farthest = graph.row_sums(graph.cast(graph.op("GreaterOrEqual", graph.op("Abs", z), FARTHEST)))
     out = graph.unless(graph.op("Greater", farthest, 0.0), surrogate_scores(graph, model, z))
     if model.spread is None:
-        return Said(probabilities(graph, out))
+        return Said(graph.probabilities(out))
 
     mean = graph.clip(out, -3, 3)
     terms = graph.beside([mean, graph.op("Sub", graph.op("Mul", mean, mean), 1.0), graph.clip(z, -3, 3)])
@@ -43,8 +48,8 @@ def surrogate_graph(graph: Graph, model: Surrogate, words: Mapping[str, list[str
     return Said(graph.rescaled(out, model.y_centre, model.y_scale), std)
 
 
-def encoded(graph: Graph, model: Surrogate, texts: Mapping[str, Tensor]) -> Tensor:
-    """As `Encoder`, given the pattern of each text column."""
+def encoded(graph: Graph, model: KernelModel, texts: Mapping[str, Tensor]) -> Tensor:
+    """As `Standardiser`, given the pattern of each text column."""
     encoder, parts = model.encoder, []
     for name, centre, scale, flagged in zip(
         encoder.columns, encoder.centres, encoder.scales, encoder.gaps, strict=True
@@ -60,7 +65,7 @@ def encoded(graph: Graph, model: Surrogate, texts: Mapping[str, Tensor]) -> Tens
     return graph.beside(parts)
 
 
-def surrogate_scores(graph: Graph, model: Surrogate, z: Tensor) -> Tensor:
+def surrogate_scores(graph: Graph, model: KernelModel, z: Tensor) -> Tensor:
     features, weights = model.features, model.weights
     inputs, count = features.projection.shape
     scores = graph.affine(z, weights[1 : 1 + inputs], weights[0])
@@ -84,27 +89,9 @@ def relative_std(graph: Graph, terms: Tensor, spread: Array) -> Tensor:
     return graph.op("Exp", graph.op("Div", limited, 2.0))
 
 
-def probabilities(graph: Graph, logits: Tensor) -> Tensor:
-    return graph.unless(graph.op("Not", graph.is_finite(logits)), graph.op("Softmax", logits, axis=1))
+def text_columns(stored: Stored) -> list[str]:
+    encoder = KernelModel.of(stored).encoder
+    return [name for name, scale in zip(encoder.columns, encoder.scales, strict=True) if not scale]
 
 
-def glm_graph(graph: Graph, model: Glm) -> Said:
-    parts, weights, used = [], model.weights, 1
-    for column in model.form.design.columns:
-        if column.is_category:
-            effects = weights[used : used + len(column.levels) - 1]
-            parts.append(graph.look_up(np.array([0, *effects, np.nan])[:, None], level_places(graph, column)))
-            used += len(effects)
-        else:
-            parts.append(graph.op("Mul", graph.input(column.name), weights[used]))
-            used += 1
-
-    scores = graph.op("Add", graph.row_sums(graph.beside(parts)), weights[0])
-    mistaken = graph.op("Not", graph.is_finite(scores))
-    scores = graph.unless(mistaken, scores)
-    if model.form.family == "binomial":
-        return Said(probabilities(graph, graph.op("Mul", scores, [0.0, 1.0])))
-    if model.form.family == "gaussian":
-        return Said(scores, graph.op("Where", mistaken, np.nan, model.form.dispersion**0.5))
-    mean = graph.op("Exp", graph.clip(scores, -np.inf, LARGEST_LOG))
-    return Said(mean, graph.op("Sqrt", mean))
+KERNEL = ModelKind(KernelModel.of, export, headline=headline, texts=text_columns)

@@ -5,18 +5,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Real
 
-from peerfuse.client.connection import Connection, Route
-from peerfuse.client.stages import Advance, Progress, advance_to_the_end
+from peerfuse.client.connection import Route
+from peerfuse.client.long_work.long_job import Asking
+from peerfuse.client.long_work.stages import Advance, Progress, advance_to_the_end
 from peerfuse.errors import InputError, NoQuorum, OutOfTime, PeerfuseError, warn
-from peerfuse.experts.budget import LEAST_DELTA, MOST_DELTA
-from peerfuse.fusion.forest.details import ForestDetails, Growing
-from peerfuse.fusion.forest.trees import TREES_A_ROUND
-from peerfuse.fusion.formats.model_file import Guarantee, ModelInfo, Stored, are_names
-from peerfuse.fusion.private.boosting import HISTOGRAM_SHARES, ROUNDS, Booster
-from peerfuse.fusion.private.release import RELEASE, Release
-from peerfuse.fusion.private.requests import LEAST_EPSILON, LEAVES, MOST_EPSILON, Public, ReleaseOptions, Round
+from peerfuse.experts.privacy import LEAST_DELTA, MOST_DELTA
+from peerfuse.fusion.runtime.model_file import Guarantee, ModelInfo, Stored, are_names
+from peerfuse.jobs.distill.forest.model import ForestDetails, Growing
+from peerfuse.jobs.distill.forest.trees import TREES_A_ROUND
+from peerfuse.jobs.distill.private.boost import HISTOGRAM_SHARES, ROUNDS, Booster
+from peerfuse.jobs.distill.private.job import RELEASE, Release
+from peerfuse.jobs.distill.private.requests import LEAST_EPSILON, LEAVES, MOST_EPSILON, Public, ReleaseOptions, Round
+from peerfuse.jobs.distill.run import Estimate
 
-TERM_BYTES = 8
+TERM_BYTES, SUMS_A_RELEASE = 8, 3
 ROWS_OVER_NOISE = 3.0  # in standard deviations: a smaller count may be nothing but noise
 
 
@@ -28,7 +30,7 @@ class PrivateDetails(ForestDetails):
 class PrivateForest:
     """The sites hold the run to its epsilon, so a release that is tried again costs it one of its last rounds."""
 
-    connection: Connection
+    connection: Asking
     route: Route
     public: Public
     epsilon: float
@@ -42,9 +44,9 @@ class PrivateForest:
     sent_bytes: int = 0
     _ended_early: bool = False
 
-    def grow(self, progress: Progress | None = None, on_estimate: Callable[[int], None] | None = None) -> Stored:
+    def grow(self, progress: Progress | None = None, on_estimate: Callable[[Estimate], None] | None = None) -> Stored:
         if on_estimate:
-            on_estimate(self._expected_bytes())
+            on_estimate(Estimate(self._expected_bytes(), (1 + ROUNDS) * SUMS_A_RELEASE))
         histograms = self._release(HISTOGRAM_SHARES, None, 0)
         if histograms:
             booster = advance_to_the_end(self, Booster(self.public, histograms, self.seed), progress)

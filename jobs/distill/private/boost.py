@@ -7,13 +7,13 @@ columns whose splits have told most so far. A release then gives the leaves of a
 import numpy as np
 
 from peerfuse._types import Array
-from peerfuse.fusion.forest.bins import Gaps, Quantiles
-from peerfuse.fusion.forest.model import Blend, Form
-from peerfuse.fusion.forest.trees import TREES_A_ROUND, Trees
-from peerfuse.fusion.private.ledger import SHARES
-from peerfuse.fusion.private.release import Release
-from peerfuse.fusion.private.requests import DEPTH, LEAVES, Public, Round
-from peerfuse.fusion.private.tallies import BINS_A_CELL, CELLS, SIZES_WEIGHT, WEIGHTS
+from peerfuse.fusion.budget.ledger import SHARES
+from peerfuse.jobs.distill.forest.bins import Gaps, Quantiles
+from peerfuse.jobs.distill.forest.model import Blend, Form
+from peerfuse.jobs.distill.forest.trees import TREES_A_ROUND, Trees
+from peerfuse.jobs.distill.private.job import Release
+from peerfuse.jobs.distill.private.requests import DEPTH, LEAVES, Public, Round
+from peerfuse.jobs.distill.private.tallies import BINS_A_CELL, CELLS, SIZES_WEIGHT, WEIGHTS
 
 HISTOGRAM_SHARES = 4
 ROUNDS = SHARES - HISTOGRAM_SHARES

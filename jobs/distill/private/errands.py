@@ -4,12 +4,12 @@ import math
 import random
 
 from peerfuse.agents.config.roster import Roster
-from peerfuse.agents.simulation.errands import Errand, Kind, Scene, Verdict
+from peerfuse.agents.simulation.errand import Errand, Kind, Scene, Verdict
 from peerfuse.agents.simulation.sites import BUDGET, TRAINING_ROWS
-from peerfuse.fusion.private.ledger import SHARES
-from peerfuse.fusion.private.public import Knowledge, settle_public
-from peerfuse.fusion.private.release import RELEASE, Release
-from peerfuse.fusion.private.requests import ReleaseOptions
+from peerfuse.fusion.budget.ledger import SHARES
+from peerfuse.jobs.distill.private.job import RELEASE, Release
+from peerfuse.jobs.distill.private.public import Knowledge, settle_public
+from peerfuse.jobs.distill.private.requests import ReleaseOptions
 
 EPSILON = 300.0  # so that the noise is far less than one site's rows
 TALLIES = 2  # of the target and of the column

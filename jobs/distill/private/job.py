@@ -1,25 +1,27 @@
 """The one job of a private forest: each site pays, tallies its rows and adds its share of the noise, under masks."""
 
+import contextlib
 import hashlib
 import logging
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from peerfuse._types import Array, Frozen
-from peerfuse.errors import PeerfuseError
+from peerfuse.errors import NoQuorum, PeerfuseError
+from peerfuse.experts.cache import Cached
 from peerfuse.experts.permissions import PRIVATE
 from peerfuse.experts.site import LoadedSite
-from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.private import gaussian, ledger
-from peerfuse.fusion.private.reading import Examples, lacking, read_examples
-from peerfuse.fusion.private.requests import ReleaseOptions, Round
-from peerfuse.fusion.private.tallies import UNITS, Tally, histograms, leaf_places, sensitivity, slopes
+from peerfuse.fusion.budget import gaussian, ledger
+from peerfuse.fusion.runtime.facts import Facts
 from peerfuse.fusion.runtime.job import Job, Masks
 from peerfuse.fusion.runtime.packing import pack
 from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.steps import Method, Sum, Total, compute, gather
 from peerfuse.fusion.runtime.sums import COUNTS
+from peerfuse.jobs.distill.private.requests import ReleaseOptions, Round
+from peerfuse.jobs.distill.private.rows import Examples, lacking, read_examples
+from peerfuse.jobs.distill.private.tallies import UNITS, Tally, histograms, leaf_places, sensitivity, slopes
 
 log = logging.getLogger("peerfuse")
 
@@ -40,23 +42,35 @@ class _Stance(Frozen):
     shares_left: int = 0
 
 
-class _Kept(NamedTuple):
+@dataclass
+class _Kept:
     """What a site keeps from one release to the next, to save time."""
 
-    public: bytes  # packed
     examples: Examples
     round: Round | None = None
     scores: Array | None = None  # from that round's old trees
 
 
+KEPT = Cached[_Kept]()  # by the public columns
+
+
 def release(me: Seat, _: Facts, options: ReleaseOptions) -> Method[Release]:
     # Nobody pays until enough have said that they can. The ledger is used on the agent's loop, so that every site
     # pays for two jobs in the order in which they were opened.
-    able, absent = yield from _agree(me, _offer(me, options))
+    offer = _offer(me, options)
+    if offer.refusal:
+        me.withdraw(offer.refusal)
+    me.purpose = f"private forest, run {options.run[:8]}"
+    able, absent = yield from _agree(me, offer)
     if min(stance.shares_left for stance in able.values()) < options.shares:
         return Release(totals=[], took_part=[], absent=absent)
-    own = _pay(me.site, options, able[me.name]) if me.name in able else _Stance(refusal=absent[me.name])
-    paid, absent = yield from _agree(me, own)
+    own = _pay(me, options, able[me.name]) if me.name in able else _Stance(refusal=absent[me.name])
+    try:
+        paid, absent = yield from _agree(me, own)
+    except NoQuorum:  # some could not pay after all, so nothing will be sent
+        if not own.refusal:
+            _give_back(me, options)
+        raise
 
     # A site goes by the cost that it has worked out itself. One that only relays has no noise to add.
     rho = own.rho or max(stance.rho for stance in paid.values())
@@ -104,12 +118,21 @@ def _offer(me: Seat, options: ReleaseOptions) -> _Stance:
         return _Stance(refusal=str(refusal))
 
 
-def _pay(site: LoadedSite, options: ReleaseOptions, offer: _Stance) -> _Stance:
+def _pay(me: Seat, options: ReleaseOptions, offer: _Stance) -> _Stance:
     try:
-        ledger.spend(site, options.run, offer.rho, options.shares)
+        is_new = ledger.spend(me.site, options.run, offer.rho, options.shares)
     except ledger.Refusal as refusal:
+        me.withdraw(str(refusal))
         return _Stance(refusal=str(refusal))
+    if is_new and me.site.budget:
+        me.epsilon = gaussian.epsilon_of(offer.rho, me.site.budget.delta)
     return offer
+
+
+def _give_back(me: Seat, options: ReleaseOptions) -> None:
+    with contextlib.suppress(ledger.Refusal):
+        if ledger.give_back(me.site, options.run, options.shares):
+            me.epsilon = 0.0
 
 
 def _tallied(site: LoadedSite | None, options: ReleaseOptions) -> tuple[list[Array], float]:
@@ -124,16 +147,19 @@ def _tallied(site: LoadedSite | None, options: ReleaseOptions) -> tuple[list[Arr
 
 def _tallies(site: LoadedSite | None, options: ReleaseOptions) -> list[Tally]:
     """Without a site, they are of no rows."""
-    public, round_, cache = options.public, options.round, site.cache if site else {}
-    kept: _Kept | None = cache.get(PRIVATE)
-    if kept is None or kept.public != pack(public):
-        examples = read_examples(site.lent, public) if site and site.lent else Examples.none(public)
-        kept = cache[PRIVATE] = _Kept(pack(public), examples)
+    public, round_ = options.public, options.round
+
+    def read() -> _Kept:
+        if site and site.lent and site.budget:
+            return _Kept(read_examples(site.lent, public, site.budget.rows_per_person))
+        return _Kept(Examples.none(public))
+
+    kept = KEPT.get(site.cache if site else {}, pack(public), read)
     if round_ is None:
         return histograms(public, kept.examples)
 
     scores = _scores(kept, round_)
-    cache[PRIVATE] = kept._replace(round=round_, scores=scores)
+    kept.round, kept.scores = round_, scores
     return slopes(public, kept.examples, round_, scores)
 
 

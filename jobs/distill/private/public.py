@@ -8,15 +8,14 @@ import pandas as pd
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.fusion.distill.columns import InputColumn
-from peerfuse.fusion.forest.bins import Binner, Feature, Gaps, Quantiles, Ranks
-from peerfuse.fusion.forest.trees import LAST_BIN
-from peerfuse.fusion.private.reading import keys_of
-from peerfuse.fusion.private.requests import LARGEST, MOST_CLASSES, MOST_FEATURES, Public
-from peerfuse.fusion.survey.classes import ordered_classes
+from peerfuse.fusion.pooled.columns import InputColumn
 from peerfuse.fusion.survey.profile import FEW_VALUES
+from peerfuse.jobs.distill.forest.bins import Binner, Binning, Gaps, Quantiles, Ranks
+from peerfuse.jobs.distill.forest.trees import LAST_BIN
+from peerfuse.jobs.distill.private.requests import LARGEST, MOST_CLASSES, MOST_FEATURES, Public
+from peerfuse.jobs.distill.private.rows import keys_of
 from peerfuse.tables.column import Column
-from peerfuse.tables.names import label, match_names
+from peerfuse.tables.names import label, match_names, sorted_labels
 from peerfuse.tables.rows import Rows
 from peerfuse.tables.spelling import looks_like_a_date
 from peerfuse.tables.types import is_number
@@ -93,7 +92,7 @@ def _seen(column: Column) -> _Values | None:
         counts = counts[~pd.Index(keys_of(list(counts.index))).duplicated()]
         if not 2 <= len(counts) <= max(FEW_VALUES, counts.sum() / 2):
             return None
-        return _Values("codes" if column.texts is None else "words", ordered_classes(set(counts.index[:MOST_LEVELS])))
+        return _Values("codes" if column.texts is None else "words", sorted_labels(set(counts.index[:MOST_LEVELS])))
 
     numbers = column.numbers()
     numbers = numbers[np.abs(numbers) <= LARGEST]
@@ -128,7 +127,7 @@ def _target(known: Knowledge, values: _Values | None, listed: bool) -> tuple[tup
 
 def _binner(columns: dict[str, _Values], seed: int) -> Binner:
     draws = np.random.default_rng(seed)
-    features: list[Feature] = []
+    features: list[Binning] = []
     for place, values in enumerate(columns.values()):
         if len(values.points):
             cuts = np.unique(values.points[:-1])[-LAST_BIN:]

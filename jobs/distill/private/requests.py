@@ -10,11 +10,11 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from peerfuse._types import Array, Frozen
-from peerfuse.experts.budget import LEAST_DELTA, MOST_DELTA
-from peerfuse.fusion.forest.bins import Binner, Feature, Quantiles, Ranks
-from peerfuse.fusion.forest.objective import Objective
-from peerfuse.fusion.forest.trees import LAST_BIN, TREES_A_ROUND
-from peerfuse.fusion.private.ledger import SHARES
+from peerfuse.experts.privacy import LEAST_DELTA, MOST_DELTA
+from peerfuse.fusion.budget.ledger import SHARES
+from peerfuse.jobs.distill.forest.bins import Binner, Binning, Quantiles, Ranks
+from peerfuse.jobs.distill.forest.trees import LAST_BIN, TREES_A_ROUND
+from peerfuse.jobs.distill.objective import Objective
 
 LEAST_EPSILON, MOST_EPSILON = 0.001, 1000.0
 MOST_FEATURES, MOST_CLASSES = 3000, 100
@@ -41,7 +41,7 @@ class Public(Frozen):
             raise ValueError("the target has only one value")
         return self
 
-    def _suits_its_column(self, feature: Feature) -> bool:
+    def _suits_its_column(self, feature: Binning) -> bool:
         if not 0 <= feature.column < len(self.binner.columns):
             return False
         column = self.binner.columns[feature.column]

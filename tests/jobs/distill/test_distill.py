@@ -7,26 +7,28 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+from distilling import forest_sites
 from helpers import Gaussian, InMemory, OnlyDensity, cli, gaussians, regression_table, some_rows
 from scipy import optimize, stats
 from sklearn.base import is_classifier, is_regressor
 from sklearn.datasets import load_diabetes, load_digits
 from sklearn.linear_model import BayesianRidge, LogisticRegression, Ridge
-from test_rules import forest_sites
 
 import peerfuse
 from peerfuse import InputError, LocalSwarm, Site
 from peerfuse.client.estimator import as_estimator
-from peerfuse.fusion.distill import distill, imitation, theory
 from peerfuse.fusion.runtime.in_memory import run_alone
 from peerfuse.fusion.runtime.steps import query
+from peerfuse.jobs.distill import theory
+from peerfuse.jobs.distill.kernel import imitation
+from peerfuse.jobs.distill.kernel import job as distill
 from peerfuse.tables.rows import Rows
 
 TEST = regression_table(1000, 1)
 
 
 def distilled(swarm, probes=None, **options):
-    job = distill.DistillOptions(rows=None if probes is None else Rows.of(probes), **options)
+    job = distill.KernelOptions(rows=None if probes is None else Rows.of(probes), **options)
     return as_estimator(swarm.ask(distill.DISTILL, job).model)
 
 
@@ -142,6 +144,7 @@ def test_density_experts_distil_to_the_same_model_as_their_gaussian_twins():
     np.testing.assert_allclose(hidden.predict(x), plain.predict(x), atol=0.01)
 
 
+@pytest.mark.slow
 def test_the_published_iteration_brings_real_agents_to_the_one_sum_solution():
     x, y = load_diabetes(return_X_y=True)
     models, probes = {f"s{i}": BayesianRidge().fit(x[i:300:5], y[i:300:5]) for i in range(5)}, x[300:]
@@ -173,6 +176,7 @@ def test_the_theory_s_formulas():
     assert theory.disagreement_bound(0.5, 0.01, 0.005) == pytest.approx(0.16 * np.log(2))
 
 
+@pytest.mark.slow
 def test_killing_an_agent_part_way_gives_the_survivors_model(sites):
     with LocalSwarm(sites, target="y") as swarm:
         swarm.kill("s1", step=8)

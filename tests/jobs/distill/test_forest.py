@@ -12,10 +12,10 @@ from sklearn.metrics import log_loss
 
 import peerfuse
 from peerfuse import InputError, LocalSwarm, PeerfuseWarning, Site
-from peerfuse.fusion.forest import race
-from peerfuse.fusion.forest.model import Blend
-from peerfuse.fusion.forest.trees import LAST_BIN, Nodes, Scorer
-from peerfuse.tables.reading import read_table
+from peerfuse.jobs.distill.forest import race
+from peerfuse.jobs.distill.forest.model import Blend
+from peerfuse.jobs.distill.forest.trees import LAST_BIN, Nodes, Scorer
+from peerfuse.tables.files.read import read_table
 from peerfuse.tables.rows import Rows
 
 SHOPS, NEW_SHOPS, NEW_MEANS = shops(1500)[0], *shops(2000, 1)
@@ -106,7 +106,7 @@ def test_a_file_s_rows_get_the_same_answers_and_mistakes_get_none(forest, tmp_pa
 def test_a_category_of_few_rows_is_not_stored():
     table = SHOPS[:300].assign(town=["Secret"] * 4 + ["ely"] * 6 + list(SHOPS.town[10:300]))
     (town,) = [each for each in Blend.of(grown(lenders(table)).stored).form.binner.columns if each.name == "town"]
-    assert (town.levels, town.other_spellings) == (("Ely", "Hull", "None", "York"), ("ely",))
+    assert (town.levels, town.other_spellings) == (("Ely", "Hull", "None", "York", "ely"), ())
 
 
 def test_many_classes_match_boosting_on_the_pooled_rows():
@@ -130,9 +130,10 @@ def test_sites_that_restart_or_share_their_time_grow_the_same_forest(forest):
         if len(jobs) == 7:
             distil(swarm, "glm", use_labels=True)
 
-    again = distil(swarm, "forest", use_labels=True, before_job=meddle)
+    again = distil(swarm, "forest", use_labels=True, before_job=meddle, deadline=1e-9)  # in the shortest stages
     np.testing.assert_array_equal(again.predict(NEW_SHOPS), forest.predict(NEW_SHOPS))
-    assert jobs[:7] == [True, False, False, False, False, True, False] and sum(jobs) <= 3
+    assert jobs[:7] == [True, False, False, False, False, True, False]
+    assert sum(jobs) <= 3
 
 
 def test_auto_uses_what_the_sites_allow_and_says_what_it_left_out():
@@ -167,7 +168,7 @@ def test_rows_are_summed_only_under_masks_and_among_three():
         distil(InMemory(lenders(SHOPS), "y"), "forest", use_labels=True)
     with pytest.raises(InputError, match="needs the rows of 3 sites"):
         grown(lenders(SHOPS) | {"s0": Site(None, train_data=SHOPS, allow=["distill", "use_labels"])})
-    with pytest.raises(InputError, match="needs 20 rows"):
+    with pytest.raises(InputError, match="needs the rows of 20 people"):
         grown(lenders(SHOPS[:15]))
     two_holdouts = lenders(SHOPS[:90], holdout=HOLDOUT) | {"s0": Site(None, train_data=SHOPS[90:120])}
     assert grown(two_holdouts).info["tuned_on"] == ()
@@ -183,14 +184,15 @@ def test_damaged_trees_are_refused(forest, tmp_path, name, place, value):
 
 
 @pytest.mark.slow
-def test_real_agents_lose_one_stage_to_a_death_and_keep_to_the_range():
+def test_real_agents_lose_one_stage_to_a_death_and_keep_to_the_range(monkeypatch):
+    monkeypatch.setattr("peerfuse.jobs.distill.forest.ask.STAGES_A_DEADLINE", 1e9)  # so that there are several
     table, test = regression_table(1100), regression_table(500, 1)
     estimates, steps = [], []
     with LocalSwarm(with_lines(table.assign(y=table.y.clip(0))), target="y", target_range=(0, np.inf)) as swarm:
 
         def progress(done, total):
             steps.append(done / total)
-            if len(steps) == 2:
+            if len(steps) == 1:
                 swarm.kill("s1", step=20)
 
         with pytest.warns(PeerfuseWarning, match="site s1 in some of the rounds"):
@@ -211,7 +213,7 @@ def test_free_text_is_left_out_or_refused_by_name():
     with LocalSwarm(some, target="y") as swarm, pytest.warns(PeerfuseWarning, match="the columns note"):
         assert swarm.distill(use_labels=True).info["columns"] == ("a", "b", "c")
     with LocalSwarm(only, target="y") as swarm, pytest.raises(InputError, match="'note' is free text"):
-        swarm.distill(use_labels=True)
+        swarm.distill(surrogate="forest", use_labels=True)
 
 
 @pytest.mark.slow

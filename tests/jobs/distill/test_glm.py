@@ -70,9 +70,15 @@ def test_it_is_statsmodels_on_the_pooled_rows(family, site_effects):
         (lambda t: t.assign(y=(t.year > 2003).astype(int)), "separation: year can"),
         (lambda t: t.assign(age=2024 - t.year), "collinear: age follows from year;"),
         (lambda t: t.assign(arm=7.1), "arm is the same in every"),
-        (lambda t: t.assign(name=[f"patient {n % 150}" for n in range(len(t))]), r"too few rows.* in name \(400\)"),
+        (
+            lambda t: t.assign(name=[f"patient {n % 150}" for n in range(len(t))]),
+            r"too few rows.* in name \(3",
+        ),
         (lambda t: t.assign(y="well"), "only the class 'well'"),
-        (lambda t: t[:15], "too few rows"),
+        (
+            lambda t: pd.concat([t[t.y == 0][:6], t[t.y == 1][:6]]).assign(**{f"x{n}": range(12) for n in range(3)}),
+            "too few rows",
+        ),
         (lambda t: t.assign(y=t.sex + t.ward.astype(str)), "two classes, and there are 6"),
     ],
 )

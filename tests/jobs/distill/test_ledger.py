@@ -1,17 +1,20 @@
 """A site's budget: what it allows, and the ledger of what it has spent."""
 
+import json
 import multiprocessing
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import date
 
 import pytest
-from helpers import ROOT, InMemory, regression_table
+from helpers import FORMATS, InMemory, regression_table
 
 from peerfuse import InputError, Site
 from peerfuse.agents.config.settings import SiteSettings
-from peerfuse.experts.site import load_site
-from peerfuse.fusion.private.gaussian import rho_of
-from peerfuse.fusion.private.ledger import SHARES, Refusal, budget_left, ledger_path, shares_left, spend
+from peerfuse.experts.site import Asker, load_site
+from peerfuse.fusion.budget.gaussian import rho_of
+from peerfuse.fusion.budget.ledger import SHARES, Refusal, budget_left, ledger_path, shares_left, spend
 
 pytest.importorskip("opendp")
 TABLE = regression_table(20)
@@ -27,6 +30,10 @@ def paid(site, run, epsilon=1.0, shares=1):
     except Refusal:
         return False
     return True
+
+
+def paid_in(folder):
+    return paid(site_with(folder), "a")
 
 
 @pytest.mark.parametrize("deployed", [False, True])
@@ -86,9 +93,8 @@ def test_threads_and_processes_never_overspend(tmp_path):
     with ThreadPoolExecutor(8) as threads:
         assert sum(threads.map(lambda run: paid(site, str(run)), range(8))) == 3
 
-    shared = site_with(tmp_path / "shared")
     with multiprocessing.get_context("fork").Pool(3) as processes:
-        assert sum(processes.starmap(paid, [(shared, "a")] * (SHARES + 12), chunksize=1)) == SHARES
+        assert sum(processes.map(paid_in, [tmp_path / "shared"] * (SHARES + 12), chunksize=1)) == SHARES
 
 
 @pytest.mark.parametrize(
@@ -97,7 +103,7 @@ def test_threads_and_processes_never_overspend(tmp_path):
         (lambda text: "", "damaged"),
         (lambda text: text[:-20], "damaged"),
         (lambda text: text.replace('"rho": 0.02', '"rho": 0.01'), "damaged"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer peerfuse"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "newer peerfuse"),
     ],
 )
 def test_a_damaged_ledger_pays_for_nothing_and_is_left_as_it_is(tmp_path, damage, said):
@@ -115,6 +121,33 @@ def test_a_ledger_that_can_t_be_written_pays_for_nothing(tmp_path):
     assert not paid(site_with(tmp_path / "file"), "a")
 
 
-def test_a_ledger_of_version_1_opens(tmp_path):
-    shutil.copy(ROOT / "tests/formats/3/ledger-north.json", tmp_path)
+def test_a_ledger_that_can_t_be_written_shows_before_any_run(tmp_path):
+    (tmp_path / "ledger-north.lock").mkdir()
+    assert "can't write" in budget_left(site_with(tmp_path)).problem
+
+
+def test_an_asker_spends_only_its_share_and_that_counts_against_the_whole(tmp_path):
+    site = site_with(tmp_path)
+    app, other = replace(site, asker=Asker("app", 1.5)), replace(site, asker=Asker("other"))
+    assert paid(app, "a")
+    with pytest.raises(Refusal, match=r"budget of 1\.5 for this asker has only 0\.5 left"):
+        spend(app, "b", rho_of(1.0, 1e-6), 1)
+    assert not paid(other, "a")
+    assert paid(other, "c", 1.75)
+    assert (budget_left(app).epsilon, budget_left(other).epsilon) == (0.25, 0.25)
+
+    first, second = json.loads(ledger_path(site).read_text())["runs"].values()
+    assert (first["asker"], second["asker"]) == ("app", "other")
+    assert date.fromisoformat(first["date"]).year >= 2026
+
+
+def test_an_asker_with_no_share_spends_nothing(tmp_path):
+    assert not paid(replace(site_with(tmp_path), asker=Asker("app", 0.0)), "a", 0.001)
+
+
+@pytest.mark.parametrize("sample", ["3/ledger-north.json", "site-state/ledger-north.json"])
+def test_a_ledger_of_each_version_opens_and_grows(tmp_path, sample):
+    shutil.copy(FORMATS / sample, tmp_path)
     assert budget_left(site_with(tmp_path)).epsilon == 1.5
+    assert paid(site_with(tmp_path), "new")
+    assert budget_left(site_with(tmp_path)).epsilon == 0.5

@@ -13,21 +13,23 @@ from privately import ILL, STAY, Asking, Simulated, budgeted, dealt, grown, pati
 from scipy import optimize, stats
 
 from peerfuse import InputError, NoQuorum, PeerfuseError, Site
-from peerfuse.agents.protocol import node
-from peerfuse.agents.protocol.faults import Faults
-from peerfuse.agents.protocol.messages import Answer, Term, encode
-from peerfuse.agents.protocol.questions import FaultCommand
+from peerfuse.agents.protocol.codec import encode
+from peerfuse.agents.protocol.links import mesh
+from peerfuse.agents.protocol.messages import Answer, Term
+from peerfuse.agents.protocol.node import node
+from peerfuse.agents.protocol.questions import FaultCommand, Faults
 from peerfuse.agents.simulation.sites import line_swarm
 from peerfuse.experts.site import load_site
-from peerfuse.fusion.private import gaussian, ledger, release
-from peerfuse.fusion.private.ledger import SHARES, budget_left
-from peerfuse.fusion.private.public import Knowledge
-from peerfuse.fusion.private.reading import read_examples
-from peerfuse.fusion.private.release import RELEASE
-from peerfuse.fusion.private.requests import ReleaseOptions, Round
-from peerfuse.fusion.private.tallies import UNITS
+from peerfuse.fusion.budget import gaussian, ledger
+from peerfuse.fusion.budget.ledger import SHARES, budget_left
 from peerfuse.fusion.runtime.job import Job
 from peerfuse.fusion.runtime.packing import parcel, unpack
+from peerfuse.jobs.distill.private import job as release
+from peerfuse.jobs.distill.private.job import RELEASE
+from peerfuse.jobs.distill.private.public import Knowledge
+from peerfuse.jobs.distill.private.requests import ReleaseOptions, Round
+from peerfuse.jobs.distill.private.rows import read_examples
+from peerfuse.jobs.distill.private.tallies import UNITS
 
 pytest.importorskip("opendp")
 pytestmark = pytest.mark.filterwarnings("ignore::peerfuse.PeerfuseWarning")
@@ -93,6 +95,7 @@ def test_a_second_accountant_confirms_the_epsilon_of_a_whole_run(monkeypatch, tm
     assert 0.9 * epsilon < exact_epsilon(mu) <= epsilon
 
 
+@pytest.mark.slow
 def test_real_totals_have_the_noise_that_they_need_also_after_a_site_has_died(tmp_path):
     """The sampler can't be seeded. The bounds are ±16%, and fail by chance once in 10⁹ runs."""
     public = public_of(Knowledge({f"x{number}": [0, 1] for number in range(100)}, classes=("no", "yes")))
@@ -150,16 +153,17 @@ def overheard(monkeypatch, tables, folder, known, requests):
     """Every message of some jobs and of the survey before them, without the sums' values; and the sites' terms."""
     calls, messages = seed_the_noise(monkeypatch), []
 
-    def recorded(message):
+    def recorded(message, *version):
         plain = message
         if isinstance(message, Term) and message.values is not None:
             plain = message._replace(values=np.array(message.values.shape))
         elif isinstance(message, Answer):
             plain = message._replace(outcome=parcel(unpack(message.outcome.tobytes()) | {"totals": None}))
         messages.append(encode(plain))
-        return encode(message)
+        return encode(message, *version)
 
     monkeypatch.setattr(node, "encode", recorded)
+    monkeypatch.setattr(mesh, "encode", recorded)
     asking = Simulated(simulator_of(tables, folder, known))
     for options in requests:
         asking.ask(RELEASE, options, None)
@@ -221,7 +225,7 @@ def test_a_row_is_read_the_same_whatever_the_other_rows_hold(tmp_path_factory, r
         table = pd.DataFrame([(3, 1, 1), *some], columns=["age", "ward", "ill"], dtype=object)
         table.to_csv(path, index=False, sep=";")
         site = load_site("a", Site(None, train_data=path if from_a_file else table, privacy_budget=1), "ill")
-        bins, targets = read_examples(site.lent, public)
+        bins, targets, _ = read_examples(site.lent, public)
         return np.column_stack([bins.T, targets])[1:].tolist()
 
     assert read(rows) == [line for row in rows for line in read([row])]
@@ -304,13 +308,14 @@ def test_a_site_killed_at_any_moment_has_entered_all_that_it_sent(monkeypatch, t
         sim.sites = {name: replace(site, state_dir=tmp_path / str(moment)) for name, site in sites.items()}
         attempts = {name: set() for name in sites}
 
-        def check(self, messages, send=node.Node._send, sim=sim, attempts=attempts):
-            attempts[self.name] |= {m.attempt for _, m in messages if isinstance(m, Term) and m.values is not None}
+        def check(self, peer, message, *rest, tell=mesh.Mesh.tell, sim=sim, attempts=attempts):
+            if isinstance(message, Term) and message.values is not None:
+                attempts[self.name].add(message.attempt)
             assert shares_entered(sim.sites[self.name]) >= len(attempts[self.name])
-            return send(self, messages)
+            return tell(self, peer, message, *rest)
 
         with monkeypatch.context() as patch:
-            patch.setattr(node.Node, "_send", check)
+            patch.setattr(mesh.Mesh, "tell", check)
             for name in sites:
                 sim.start(name)
             sim.run(1)

@@ -6,15 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, InMemory, cli
+from helpers import FORMATS, InMemory, cli
 from privately import COLUMNS, ILL, STAY, Asking, budgeted, dealt, grown, patients, public_of, seed_the_noise
 
 import peerfuse
 from peerfuse import InputError, LocalSwarm, NoQuorum, PeerfuseWarning, Site
 from peerfuse.experts.site import load_site
-from peerfuse.fusion.private.boosting import ROUNDS
-from peerfuse.fusion.private.public import Knowledge, settle_public
-from peerfuse.fusion.private.reading import read_examples
+from peerfuse.jobs.distill.private.boost import ROUNDS
+from peerfuse.jobs.distill.private.public import Knowledge, settle_public
+from peerfuse.jobs.distill.private.rows import read_examples
 from peerfuse.tables.rows import Rows
 
 pytest.importorskip("opendp")
@@ -85,7 +85,7 @@ def test_a_site_s_own_names_labels_and_gaps_are_read_as_the_swarm_s(tmp_path):
     site = load_site("a", Site(None, train_data=tmp_path / "own.csv", privacy_budget=1, **settings), "ill")
     public = public_of(ILL)
 
-    bins, targets = read_examples(site.lent, public)
+    bins, targets, _ = read_examples(site.lent, public)
     meant = pd.DataFrame({"age": [61.5, 20], "ward": ["north", "unlisted"], "dose": [np.nan, 2.5]})
     np.testing.assert_array_equal(bins.T, public.binner(Rows.of(meant)))
     assert targets.tolist() == [1, 0]
@@ -137,12 +137,12 @@ def test_what_is_not_public_is_asked_for(known, probes, said):
 
 def test_a_private_model_of_version_3_predicts_as_it_did():
     model, expected = (
-        peerfuse.load(ROOT / "tests/formats/3/private.npz"),
-        pd.read_csv(ROOT / "tests/formats/3/expected.csv"),
+        peerfuse.load(FORMATS / "3/private.npz"),
+        pd.read_csv(FORMATS / "3/expected.csv"),
     )
     np.testing.assert_allclose(model.predict_proba(expected)[:, 1], expected.private, 1e-5)
     assert model.info["privacy"]["epsilon"] == 1 and model.info["privacy"]["delta"] == 1e-6
-    assert peerfuse.load(ROOT / "tests/formats/2/blend.npz").info["privacy"] is None
+    assert peerfuse.load(FORMATS / "2/blend.npz").info["privacy"] is None
 
 
 @pytest.mark.slow

@@ -1,0 +1,1 @@
+"""Ridge, lasso and logistic regression by summed gradients, for wide tables and texts."""
