@@ -1,0 +1,1 @@
+"""The jobs that fit a formula: pooled, site by site, leaving out each site, and for propensity weights."""

@@ -1,0 +1,1 @@
+"""Running a study file's analyses, and writing them as one page, workbook or JSON file."""
