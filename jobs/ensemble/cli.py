@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 from peerfuse._files import check_writable
-from peerfuse.launcher.cli.common import Json, Key, SwarmPath, open_swarm
-from peerfuse.launcher.cli.saving import ModelPath, save_model
-from peerfuse.launcher.console import print_table, working
+from peerfuse.client.display.arguments import Json, Key, ModelPath, SwarmPath, open_swarm, save_model
+from peerfuse.client.display.console import print_table, working
 
 
 def ensemble(
+    context: typer.Context,
     swarm: SwarmPath,
     output: ModelPath,
     server: Annotated[
@@ -22,8 +22,10 @@ def ensemble(
 ) -> None:
     """Collect the sites' models as ONNX, weighted by how well each does at every site."""
     check_writable(output)
-    with open_swarm(swarm, key) as running, working("scoring the models"):
-        model = running.ensemble(server)
+    from peerfuse.jobs.ensemble import ask
+
+    with open_swarm(context, swarm, key) as session, working("scoring the models"):
+        model = ask.ensemble(session, server)
     details = save_model(model, output, as_json)
     if not as_json:
         scored = {name: sum(name in own for own in details["scores"].values()) for name in details["weights"]}

@@ -1,27 +1,25 @@
 """The jobs that collect the sites' models: all at once, or a visit at a time to a site that keeps them."""
 
-import threading
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from peerfuse._types import Frozen
-from peerfuse.errors import InputError
+from peerfuse.errors import InputError, NoQuorum
 from peerfuse.experts.expert import ModelFailure
-from peerfuse.experts.export import export, holds_rows
-from peerfuse.experts.sandbox import Sandbox
+from peerfuse.experts.onnx.export import export, holds_rows
+from peerfuse.experts.onnx.sandbox import Sandbox
 from peerfuse.experts.site import LoadedSite
-from peerfuse.fusion.ensemble.model import Ensemble, Graph, Signature, SiteScores
-from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.formats.model_file import Stored, damaged
+from peerfuse.fusion.runtime.facts import Facts
 from peerfuse.fusion.runtime.job import Job, Masks, NoOptions
+from peerfuse.fusion.runtime.model_file import Stored
 from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.steps import Method, compute, decide, gather, gather_or_absent, query
-from peerfuse.fusion.tasks import has_text_labels
+from peerfuse.jobs.ensemble.model import Ensemble, Signature, SiteGraph, SiteScores
+from peerfuse.jobs.ensemble.server import Consent, kept_at
 
 CHECKED_ROWS, SCORED_ROWS = 200, 2000
-_STATE_LOCK = threading.Lock()
+NOT_FOR_THIS_ASKER = "at its last visit, it didn't allow this asker its model"
 
 
 class Collected(Frozen):
@@ -29,37 +27,54 @@ class Collected(Frozen):
 
 
 def ensemble(me: Seat, facts: Facts, options: NoOptions) -> Method[Collected | None]:
-    offered, missing = yield from gather_or_absent(Graph, _own_graph(me))
-    me.require_quorum(missing)
+    offered, missing = yield from gather_or_absent(SiteGraph, _own_graph(me))
+    if len(offered) < me.needed:
+        raise NoQuorum(f"{len(offered)} of the {me.needed} sites needed could hand over a model", missing)
     scores = yield from _score_everywhere(me, offered)
     if not me.opens:
         return None
 
     whole = Ensemble()
     whole.add(offered, scores)
-    return Collected(model=whole.stored().described(missing=missing, text_labels=has_text_labels(facts.task)))
+    return Collected(model=whole.stored().described(missing=missing, text_labels=facts.task.text_labels))
 
 
 def visit(me: Seat, facts: Facts, options: NoOptions) -> Method[Collected | None]:
-    """The opener is the fusion server: it adds whoever is connected to the ensemble that it keeps on disk."""
-    kept = None
-    if me.opens:
-        if me.refusal:
-            raise InputError(f"site {me.name} can't be the server: {me.refusal}")
-        kept = (yield from compute(lambda: _read_state(me.site))).graphs
-    offered, missing = yield from gather_or_absent(Graph, _own_graph(me))
-    graphs = (yield from decide(me, dict[str, Graph], kept)) | offered
+    """The opener is the fusion server: it adds whoever is connected to the ensemble that it keeps on disk.
+
+    The asker gets only the models whose sites allow it that, as each last said.
+    """
+    if me.opens and me.refusal:
+        raise InputError(f"site {me.name} can't be the server: {me.refusal}")
+    consents = yield from gather(Consent, None if me.granted is None else Consent.of(me.granted))
+    kept = (yield from compute(lambda: _heed(me.site, consents))) if me.opens else None
+    offered, missing = yield from gather_or_absent(SiteGraph, _own_graph(me))
+    graphs = (yield from decide(me, dict[str, SiteGraph], kept)) | offered
     if not graphs:
-        me.require_quorum(missing)
+        raise NoQuorum("the server has no model for this asker, and no site offers one", missing)
     scores = yield from _score_everywhere(me, graphs)
     if not me.opens:
         return None
 
-    stored = yield from compute(lambda: _add_to_state(me.site, offered, scores))
-    return Collected(model=stored.described(missing=missing, text_labels=has_text_labels(facts.task)))
+    def add() -> Stored:
+        with kept_at(me.site) as state:
+            state.add(offered, scores)
+            state.heed(consents)  # again, since a server that had no model kept no file
+        given = state.part_for(me.site.asker.identity)
+        withheld = dict.fromkeys(state.whole.graphs.keys() - given.graphs.keys(), NOT_FOR_THIS_ASKER)
+        return given.stored().described(missing=withheld | missing, text_labels=facts.task.text_labels)
+
+    return Collected(model=(yield from compute(add)))
 
 
-def _own_graph(me: Seat) -> Method[Graph]:
+def _heed(server: LoadedSite, consents: dict[str, Consent]) -> dict[str, SiteGraph]:
+    """The kept models that this asker may have, once those that were withdrawn are gone."""
+    with kept_at(server) as state:
+        state.heed(consents)
+    return state.part_for(server.asker.identity).graphs
+
+
+def _own_graph(me: Seat) -> Method[SiteGraph]:
     expert, data = me.expert, me.holdout or me.train
     if expert.kind == "untrained":
         raise ModelFailure("it has no fitted model")
@@ -76,14 +91,14 @@ def _own_graph(me: Seat) -> Method[Graph]:
 
     converted = yield from query(lambda: export(expert, rows))
     signature = Signature(columns=columns, named=expert.inputs.columns is not None, classes=expert.classes)
-    return Graph(data=np.frombuffer(converted, np.uint8), signature=signature)
+    return SiteGraph(data=np.frombuffer(converted, np.uint8), signature=signature, holds_rows=holds_rows(expert.model))
 
 
-def _score_everywhere(me: Seat, graphs: dict[str, Graph]) -> Method[dict[str, SiteScores]]:
+def _score_everywhere(me: Seat, graphs: dict[str, SiteGraph]) -> Method[dict[str, SiteScores]]:
     return (yield from gather(SiteScores, (yield from compute(lambda: _score(me, graphs)))))
 
 
-def _score(me: Seat, graphs: dict[str, Graph]) -> SiteScores | None:
+def _score(me: Seat, graphs: dict[str, SiteGraph]) -> SiteScores | None:
     """On the holdout, or else on the training rows, where the site's own model has no right to a score."""
     data = me.holdout or me.train
     if data is None or data.y is None:
@@ -104,37 +119,14 @@ def _score(me: Seat, graphs: dict[str, Graph]) -> SiteScores | None:
             scores[name] = None
             continue
         said, truth = vote.values[vote.ok], data.y[vote.ok]
-        if len(truth) and takes.classes:
+        if not me.gate.is_enough(data.people, vote.ok):
+            continue
+        if takes.classes:
             scores[name] = float(np.mean(np.array(takes.classes)[said.argmax(axis=1)] == truth))
-        elif len(truth):
+        else:
             scores[name] = float(np.mean((said[:, 0] - truth) ** 2))
     sandbox.close()
     return scores
-
-
-def _state_path(site: LoadedSite) -> Path:
-    return site.state_dir / f"ensemble-{site.name}.npz"
-
-
-def _read_state(site: LoadedSite) -> Ensemble:
-    path = _state_path(site)
-    if not path.exists():
-        return Ensemble()
-    stored = Stored.read(path)
-    try:
-        return Ensemble.of(stored)
-    except (KeyError, ValueError):
-        raise damaged(path) from None
-
-
-def _add_to_state(site: LoadedSite, offered: dict[str, Graph], scores: dict[str, SiteScores]) -> Stored:
-    with _STATE_LOCK:  # read again: another visit may have ended meanwhile
-        whole = _read_state(site)
-        whole.add(offered, scores)
-        stored = whole.stored()
-        site.state_dir.mkdir(parents=True, exist_ok=True)
-        stored.save(_state_path(site))
-    return stored
 
 
 ENSEMBLE = Job(

@@ -1,5 +1,6 @@
 """An ensemble as it is kept and as it predicts: the sites' graphs, and their scores of each other."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -7,15 +8,14 @@ import numpy as np
 
 from peerfuse._types import Array, Frozen
 from peerfuse.errors import InputError, warn
-from peerfuse.experts.adapters.onnx import require_onnx
 from peerfuse.experts.expert import Expert, ModelFailure, Vote
-from peerfuse.experts.export import graph_inputs
-from peerfuse.experts.sandbox import GraphOverran, Sandbox
-from peerfuse.fusion.formats.model_file import Details, ModelInfo, Stored
-from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities
-from peerfuse.fusion.survey.classes import ordered_classes
-from peerfuse.fusion.tasks import Classification, Task, classes_of, task_of
-from peerfuse.tables.names import match_names
+from peerfuse.experts.onnx.export import graph_inputs
+from peerfuse.experts.onnx.model import require_onnx
+from peerfuse.experts.onnx.sandbox import GraphOverran, Sandbox
+from peerfuse.fusion.runtime.model_file import Details, ModelInfo, Stored
+from peerfuse.fusion.runtime.steps import T
+from peerfuse.fusion.tasks import Predictions, Task, task_of
+from peerfuse.tables.names import match_names, sorted_labels
 from peerfuse.tables.rows import Rows
 
 SiteScores = dict[str, float | None]  # by model: its accuracy, or its mean squared error; None if it failed
@@ -29,11 +29,12 @@ class Signature(Frozen):
     classes: tuple[str, ...]
 
 
-class Graph(Frozen):
+class SiteGraph(Frozen):
     """One site's model, as ONNX."""
 
     data: Array
     signature: Signature
+    holds_rows: bool = False  # as its site says when it offers it
 
     def vote(self, sandbox: Sandbox, rows: Rows) -> Vote:
         data, classes = self.data.tobytes(), self.signature.classes
@@ -65,7 +66,7 @@ class _Sandboxed:
 
 @dataclass
 class Ensemble:
-    graphs: dict[str, Graph] = field(default_factory=dict)
+    graphs: dict[str, SiteGraph] = field(default_factory=dict)
     scores: dict[str, SiteScores] = field(default_factory=dict)
     sandbox: Sandbox = field(default_factory=Sandbox)
 
@@ -73,7 +74,7 @@ class Ensemble:
     def of(cls, stored: Stored) -> Self:
         details = stored.details(EnsembleDetails)
         graphs = {
-            name: Graph(data=stored.arrays[f"graph{index}"], signature=signature)
+            name: SiteGraph(data=stored.arrays[f"graph{index}"], signature=signature)
             for index, (name, signature) in enumerate(zip(stored.info.contributors, details.members, strict=True))
         }
         return cls(graphs, details.scores)
@@ -86,7 +87,7 @@ class Ensemble:
             kind="ensemble",
             columns=_all_columns(signatures),
             named=all(signature.named for signature in signatures),
-            classes=classes_of(self.task),
+            classes=self.task.classes,
             contributors=tuple(self.graphs),
             tuned_on=tuple(sorted(self.scores)),
         )
@@ -95,9 +96,9 @@ class Ensemble:
 
     @property
     def task(self) -> Task:
-        return task_of(ordered_classes({name for graph in self.graphs.values() for name in graph.signature.classes}))
+        return task_of(sorted_labels({name for graph in self.graphs.values() for name in graph.signature.classes}))
 
-    def add(self, graphs: dict[str, Graph], scores: dict[str, SiteScores]) -> None:
+    def add(self, graphs: dict[str, SiteGraph], scores: dict[str, SiteScores]) -> None:
         """A site that comes again replaces its model, and what others said of the old one no longer counts."""
         for name, graph in graphs.items():
             if name in self.graphs and not np.array_equal(self.graphs[name].data, graph.data):
@@ -107,6 +108,14 @@ class Ensemble:
         self.scores |= scores
         if len({task_of(graph.signature.classes).name for graph in self.graphs.values()}) > 1:
             raise InputError("the ensemble would mix classifiers with regressors; use another state_dir for a new task")
+
+    def without(self, sites: Collection[str]) -> "Ensemble":
+        """Without their models, their scores of the others, and the others' scores of theirs."""
+
+        def others(by_site: Mapping[str, T]) -> dict[str, T]:
+            return {name: own for name, own in by_site.items() if name not in sites}
+
+        return Ensemble(others(self.graphs), {name: others(given) for name, given in others(self.scores).items()})
 
     def weights(self) -> dict[str, float]:
         """Each site proposes weights in proportion to its scores, and the proposals are averaged.
@@ -130,8 +139,7 @@ class Ensemble:
     def __call__(self, rows: Rows) -> Predictions:
         require_onnx()
         task = self.task
-        width = task.outputs if isinstance(task, Classification) else 2  # or a mean and a variance
-        total, weights = np.zeros((len(rows), width)), np.zeros((len(rows), 1))
+        total, weights = np.zeros((len(rows), task.outputs + 1)), np.zeros((len(rows), 1))  # and last, a variance
         for name, weight in self.weights().items():
             graph = self.graphs[name]
             try:
@@ -139,17 +147,19 @@ class Ensemble:
             except ModelFailure as failure:
                 warn(f"the model of site {name} is left out: {failure}")
                 continue
-            if isinstance(task, Classification):
-                values = task.widen(vote.values, graph.signature.classes)
-            else:
-                values = np.column_stack([vote.values[:, 0], np.full(len(rows), self._variance(name))])
+            said = vote.values @ self.widening(name) if task.classes else vote.values[:, :1]
+            values = np.column_stack([said, np.full(len(rows), self.variance(name))])
             total[vote.ok] += weight * values[vote.ok]
             weights[vote.ok] += weight
 
         total /= np.where(weights > 0, weights, np.nan)
-        return Probabilities(total) if isinstance(task, Classification) else Numbers(total[:, 0], np.sqrt(total[:, 1]))
+        return task.predictions(total[:, :-1], np.sqrt(total[:, -1]))
 
-    def _variance(self, name: str) -> float:
+    def widening(self, name: str) -> Array:
+        """The matrix from a site's classes to those of all."""
+        return np.asarray(np.equal.outer(self.graphs[name].signature.classes, self.task.classes), float)
+
+    def variance(self, name: str) -> float:
         errors = [error for given in self.scores.values() if (error := given.get(name)) is not None]
         return float(np.mean(errors)) if errors else np.nan
 
@@ -166,4 +176,4 @@ def _all_columns(signatures: list[Signature]) -> tuple[str, ...]:
 def _merit(score: float | None, task: Task) -> float:
     if score is None:
         return 0.0
-    return score if isinstance(task, Classification) else 1 / max(score, 1e-300)
+    return score if task.classes else 1 / max(score, 1e-300)

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 import typer
 
 from peerfuse._files import check_writable
-from peerfuse.launcher.cli.common import Json, Key, Seed, SwarmPath, open_swarm
-from peerfuse.launcher.cli.saving import ModelPath, save_model
-from peerfuse.launcher.console import print_table, progress_bar, say
+from peerfuse.client.display.arguments import Json, Key, ModelPath, Seed, SwarmPath, open_swarm, save_model
+from peerfuse.client.display.console import print_table, progress_bar, say
 
 
 def train(
+    context: typer.Context,
     swarm: SwarmPath,
     output: ModelPath,
     scheme: Annotated[str, typer.Option(help="ring, weighted or average.")] = "ring",
@@ -36,10 +36,12 @@ def train(
     checkpoint = checkpoint or output.with_name(f"{output.name}.checkpoint")
     if checkpoint.exists():
         say(f"resuming from {checkpoint}")
-    with open_swarm(swarm, key) as running, progress_bar("training") as progress:
+    from peerfuse.jobs.train import ask
+
+    with open_swarm(context, swarm, key) as session, progress_bar("training") as progress:
         how: dict[str, Any] = {"batch_size": batch_size, "learning_rate": learning_rate, "server": server, "seed": seed}
-        model = running.train(
-            scheme, epochs=epochs, iterations=iterations, checkpoint=checkpoint, progress=progress, **how
+        model = ask.train(
+            session, scheme, epochs=epochs, iterations=iterations, checkpoint=checkpoint, progress=progress, **how
         )
     details = save_model(model, output, as_json)
     if checkpoint.resolve() != output.resolve():

@@ -5,12 +5,11 @@ import numpy as np
 from peerfuse._types import Array
 from peerfuse.errors import PeerfuseError
 from peerfuse.experts.expert import ModelFailure
-from peerfuse.experts.sandbox import GraphOverran, Sandbox
+from peerfuse.experts.onnx.sandbox import GraphOverran, Sandbox
 from peerfuse.experts.trainable import run_layers
-from peerfuse.fusion.formats.model_file import Stored
-from peerfuse.fusion.predictions import Numbers, Predictions, Probabilities
-from peerfuse.fusion.tasks import Classification
-from peerfuse.fusion.train.stages import TrainedLayers, TrainedNetwork
+from peerfuse.fusion.runtime.model_file import Stored
+from peerfuse.fusion.tasks import Predictions
+from peerfuse.jobs.train.stages import TrainedLayers, TrainedNetwork
 from peerfuse.tables.rows import Rows
 
 
@@ -24,10 +23,7 @@ class Trained:
         x = scaling.inputs(rows)
         complete = np.isfinite(x).all(axis=1, keepdims=True)
         out = np.where(complete, self._outputs(np.nan_to_num(x)), np.nan)
-        if isinstance(self._task, Classification):
-            return Probabilities(out)
-        std = np.full(len(x), self._details.holdout_error or np.nan)
-        return Numbers(out[:, 0] * scaling.y_scale + scaling.y_centre, std)
+        return self._task.predictions(out * scaling.y_scale + scaling.y_centre, self._details.holdout_error or np.nan)
 
     def _outputs(self, x: Array) -> Array:
         details = self._details

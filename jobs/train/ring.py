@@ -7,9 +7,8 @@ from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.trainable import State
 from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.steps import Method, query, receive, send
-from peerfuse.fusion.train.learner import Learner
-from peerfuse.fusion.train.stages import Advanced, Stage, StageOptions
-from peerfuse.fusion.train.team import Team
+from peerfuse.jobs.train.stages import Advanced, Stage, StageOptions
+from peerfuse.jobs.train.team import Learner, Team
 
 LAPS = 40  # in one stage
 

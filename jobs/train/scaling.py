@@ -6,11 +6,11 @@ import numpy as np
 
 from peerfuse._types import Array, Frozen
 from peerfuse.experts.site_data import Labelled
-from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.tasks import Classification, Regression, Task, classes_of, task_of
+from peerfuse.fusion.runtime.facts import IGNORED, Facts
+from peerfuse.fusion.tasks import Task, task_of
 from peerfuse.tables.rows import Rows
 
-FARTHEST = 1000.0  # standard deviations. Among under a million values, only one that was not counted can be so far
+FARTHEST = 1000.0  # standard deviations; one step on such a row would undo all the others
 
 
 class Scaling(Frozen):
@@ -27,15 +27,14 @@ class Scaling(Frozen):
     def of(cls, facts: Facts, standardise: bool) -> Self:
         task, columns = facts.task, facts.columns
         if not standardise:
-            return cls(columns=columns, classes=classes_of(task))
-        target = task if isinstance(task, Regression) else Regression()
+            return cls(columns=columns, classes=task.classes)
         return cls(
             columns=columns,
-            classes=classes_of(task),
+            classes=task.classes,
             centres=facts.centres,
             scales=facts.scales,
-            y_centre=target.centre,
-            y_scale=target.unit,
+            y_centre=task.centre,
+            y_scale=task.unit,
         )
 
     @property
@@ -48,14 +47,15 @@ class Scaling(Frozen):
         return np.asarray((x - self.centres) / self.scales) if self.scales else x
 
     def pairs(self, data: Labelled) -> tuple[Array, Array]:
-        """The complete rows that hold no fill value and whose class is one of ours, and their targets."""
+        """The complete rows that are not far out and whose class is one of ours, and their targets."""
         assert data.y is not None
         x, task = self.inputs(data.rows), self.task
-        keep = (np.abs(x) < (FARTHEST if self.scales else np.inf)).all(axis=1)
-        if isinstance(task, Classification):
-            y = task.places(data.y)
-            keep &= y >= 0
-        else:
-            y = (data.y - self.y_centre) / self.y_scale
-            keep &= np.abs(y) < (FARTHEST if self.scales else np.inf)
+        if IGNORED in self.scales:  # however small, a weight learned there would be that of a few people
+            x[:, np.equal(self.scales, IGNORED)] = 0
+        farthest = FARTHEST if self.scales else np.inf
+        keep = (np.abs(x) < farthest).all(axis=1)
+        y = task.encode(data.y)
+        if self.scales and task.has_spread:
+            y = (y - self.y_centre) / self.y_scale
+        keep &= (np.abs(task.as_outputs(y)) < farthest).all(axis=1)
         return x[keep], y[keep]

@@ -9,12 +9,8 @@ from peerfuse.experts.site_data import Labelled
 from peerfuse.experts.trainable import State
 from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.steps import Method, compute, query, receive, send
-from peerfuse.fusion.tasks import Classification
-from peerfuse.fusion.train.learner import Learner
-from peerfuse.fusion.train.parameters import combine, least_squares_weights
-from peerfuse.fusion.train.recipe import Recipe
-from peerfuse.fusion.train.stages import Advanced, FusedStage, StageOptions
-from peerfuse.fusion.train.team import Team
+from peerfuse.jobs.train.stages import Advanced, FusedStage, Recipe, StageOptions
+from peerfuse.jobs.train.team import Learner, Team, combine, least_squares_weights
 
 # Mixing updates that point different ways shortens the step, so the server also tries it this much longer.
 STRETCHES = (0.0, 0.5, 1.0)
@@ -85,8 +81,7 @@ def _learn(learner: Learner, options: StageOptions) -> Method[Update]:
 
 def _fuse_on_holdout(learner: Learner, holdout: Labelled, before: State, states: list[State]) -> tuple[State, Array]:
     x, y = learner.validation_pairs(holdout)
-    task = learner.scaling.task
-    truth = y[:, None] == np.arange(task.outputs) if isinstance(task, Classification) else y[:, None]
+    truth = learner.scaling.task.as_outputs(y)
     weights = least_squares_weights(np.array([learner.outputs(state, x) for state in states]), truth)
 
     mixed = combine(states, weights)

@@ -1,12 +1,26 @@
 """What passes between the asker and the swarm for each stage of training, and what its files record."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from peerfuse._types import Frozen
 from peerfuse.experts.trainable import State
-from peerfuse.fusion.formats.model_file import Details
-from peerfuse.fusion.train.recipe import Recipe
-from peerfuse.fusion.train.scaling import Scaling
+from peerfuse.fusion.runtime.model_file import Details
+from peerfuse.jobs.train.scaling import Scaling
+from peerfuse.tables.counts import RowCount
+
+Scheme = Literal["ring", "weighted", "average"]
+
+
+class Recipe(Frozen):
+    scheme: Scheme
+    epochs: int = Field(default=1, ge=1, le=10_000)
+    iterations: int = Field(default=9, ge=1, le=100_000)
+    batch_size: int = Field(default=32, ge=1, le=1_000_000)
+    learning_rate: float = Field(default=0.002, gt=0, le=10)
+    server: str | None = None
+    seed: int = Field(default=0, ge=0, lt=2**32)
 
 
 class Stage(Frozen):
@@ -29,6 +43,7 @@ class Checkpoint(Details):
     done: dict[str, int] = Field(default_factory=dict)  # batches that each site has given to the ring
     history: list[FusedStage | Stage] = Field(default_factory=list)
     over: bool = False
+    row_count: RowCount | None = None  # at the start
 
 
 class StartOptions(Frozen):
@@ -41,6 +56,7 @@ class Started(Frozen):
     state: State
     scaling: Scaling
     text_labels: bool
+    row_count: RowCount
 
 
 class StageOptions(Frozen):
@@ -83,6 +99,7 @@ class TrainedDetails(Details):
     recipe: Recipe
     scaling: Scaling
     history: list[FusedStage | Stage]
+    row_count: RowCount | None = None
 
 
 class TrainedLayers(TrainedDetails, Layers):

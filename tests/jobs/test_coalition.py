@@ -27,15 +27,15 @@ from sklearn.preprocessing import OneHotEncoder
 import peerfuse
 from peerfuse import InputError, LocalSwarm, NoQuorum, Site
 from peerfuse.experiments.verma.times import training_times
-from peerfuse.experts import sandbox
-from peerfuse.experts.adapters.to_onnx import import_skl2onnx
 from peerfuse.experts.expert import Expert, ModelFailure
-from peerfuse.experts.inputs import Inputs
+from peerfuse.experts.onnx import sandbox
+from peerfuse.experts.onnx.convert import import_skl2onnx
+from peerfuse.experts.schema.inputs import Inputs
 from peerfuse.experts.trainable import trainable
-from peerfuse.fusion.ensemble import ensemble
 from peerfuse.fusion.runtime.job import NoOptions
-from peerfuse.fusion.train import parameters
-from peerfuse.tables.reading import read_table
+from peerfuse.jobs.ensemble import job as ensemble
+from peerfuse.jobs.train import team as parameters
+from peerfuse.tables.files.read import read_table
 
 X, Y = load_digits(return_X_y=True)
 X, Y = (array[np.random.default_rng(0).permutation(len(X))] for array in (X / 16, Y))
@@ -170,6 +170,7 @@ def graph(nodes, tensors=()):
     return helper.make_model(body, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]).SerializeToString()
 
 
+@pytest.mark.slow
 def test_a_peer_s_graph_can_t_read_files_or_take_unbounded_memory_or_time(tmp_path, monkeypatch):
     (tmp_path / "private").write_bytes(bytes(4))
     outside = onnx.numpy_helper.from_array(np.zeros(1, np.float32), "w")
@@ -221,6 +222,7 @@ def learners():
         yield swarm
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["ring", "weighted", "average"])
 def test_training_comes_near_central_training(learners, scheme):
     central = network().set_params(random_state=0).fit(X[:1120], Y[:1120]).score(X[TEST], Y[TEST])
@@ -228,6 +230,7 @@ def test_training_comes_near_central_training(learners, scheme):
     assert model.score(X[TEST], Y[TEST]) > 0.97 * central and model.contributors == ["s0", "s1", "s2", "s3"]
 
 
+@pytest.mark.slow
 def test_the_ring_skips_a_dead_site_and_resumes_from_its_checkpoint(learners, tmp_path):
     class Interrupted(Exception):
         pass
