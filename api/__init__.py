@@ -10,14 +10,14 @@ from peerfuse._pickles import stand_in_for_old_modules
 from peerfuse.errors import InputError, NoQuorum, OutOfTime, PeerfuseError, PeerfuseWarning
 
 if TYPE_CHECKING:
-    from peerfuse.client.connecting import connect, connect_async
     from peerfuse.client.estimator import load
-    from peerfuse.client.result import Result
-    from peerfuse.experts.checking import check_expert
+    from peerfuse.connecting import connect, connect_async
+    from peerfuse.experts.check import check_expert
     from peerfuse.experts.site import Site
+    from peerfuse.jobs.predict.result import Result
     from peerfuse.launcher.local.swarm import LocalSwarm
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "InputError",
     "LocalSwarm",
@@ -36,11 +36,11 @@ __all__ = [
 # Imported on first use, so that `--help` needs no numpy.
 _HOMES = {
     "LocalSwarm": "launcher.local.swarm",
-    "Result": "client.result",
+    "Result": "jobs.predict.result",
     "Site": "experts.site",
-    "check_expert": "experts.checking",
-    "connect": "client.connecting",
-    "connect_async": "client.connecting",
+    "check_expert": "experts.check",
+    "connect": "connecting",
+    "connect_async": "connecting",
     "load": "client.estimator",
 }
 

@@ -1,12 +1,18 @@
-"""A swarm's questions, to await."""
+"""A swarm's questions, to await. Each has the signature and the docstring of the method of `Swarm`."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial, wraps
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, Self, TypeVar
 
-from peerfuse.client.cancelling import in_thread
-from peerfuse.client.swarm import Swarm
-from peerfuse.client.waiting import Waiting, awaited
+from peerfuse.client.session import Session
+from peerfuse.client.waiting import Waiting, awaited, in_thread
+from peerfuse.jobs.predict.ask import predicting
+from peerfuse.jobs.predict.tuning import looking_with_calibration
+from peerfuse.swarm import Swarm
+
+if TYPE_CHECKING:
+    from peerfuse.jobs.study.async_ask import AsyncStudy
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -23,11 +29,13 @@ def _in_thread(method: Callable[Concatenate[Swarm, P], T]) -> Callable[Concatena
 
 
 def _on_the_loop(
-    method: Callable[Concatenate[Swarm, P], Waiting[T]],
+    method: Callable[Concatenate[Swarm, P], T], waiting: Callable[Concatenate[Session, P], Waiting[T]]
 ) -> Callable[Concatenate["AsyncSwarm", P], Awaitable[T]]:
+    """For a method that only waits for the swarm, by the function that it waits with."""
+
     @wraps(method)
     async def awaitable(self: "AsyncSwarm", /, *args: P.args, **options: P.kwargs) -> T:
-        return await awaited(method(self._swarm, *args, **options))
+        return await awaited(waiting(self._swarm.session, *args, **options))
 
     return awaitable
 
@@ -47,8 +55,20 @@ class AsyncSwarm:
     def _repr_html_(self) -> str:
         return self._swarm._repr_html_()
 
+    def study(
+        self,
+        file: str | Path | None = None,
+        *,
+        where: str | Sequence[str] | None = None,
+        derive: Mapping[str, str] | None = None,
+    ) -> "AsyncStudy":
+        """As `Swarm.study`, but the study's methods are awaited."""
+        from peerfuse.jobs.study.async_ask import AsyncStudy
+
+        return AsyncStudy(self._swarm.study(file, where=where, derive=derive))
+
     close = _in_thread(Swarm.close)
-    predict = _on_the_loop(Swarm.predicting)
+    predict = _on_the_loop(Swarm.predict, predicting)
     evaluate = _in_thread(Swarm.evaluate)
     calibrate = _in_thread(Swarm.calibrate)
     describe = _in_thread(Swarm.describe)
@@ -56,4 +76,5 @@ class AsyncSwarm:
     distill = _in_thread(Swarm.distill)
     ensemble = _in_thread(Swarm.ensemble)
     train = _in_thread(Swarm.train)
-    status = _on_the_loop(Swarm.looking)
+    run = _in_thread(Swarm.run)
+    status = _on_the_loop(Swarm.status, looking_with_calibration)

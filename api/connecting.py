@@ -6,12 +6,12 @@ from pathlib import Path
 from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.config.roster import Peer
 from peerfuse.agents.config.settings import SwarmFile, read_settings
-from peerfuse.client import registry
+from peerfuse.async_swarm import AsyncSwarm
+from peerfuse.client import local_registry
 from peerfuse.client.asker_files import Access, AskerFiles
-from peerfuse.client.async_swarm import AsyncSwarm
 from peerfuse.client.session import Session
-from peerfuse.client.swarm import Swarm
 from peerfuse.errors import InputError
+from peerfuse.swarm import Swarm
 
 
 def find_running(path: Path, key: str | Path | None, proxy: str | None = None) -> Swarm | None:
@@ -22,7 +22,7 @@ def find_running(path: Path, key: str | Path | None, proxy: str | None = None) -
             raise InputError(f"{path} is a deployed swarm; give an asker's `key` (--key), or set PEERFUSE_KEY_FILE")
         files = AskerFiles(path.absolute(), Path(key).absolute(), proxy or os.environ.get("PEERFUSE_PROXY"))
         return Swarm(Session(files.read(), files))
-    if found := registry.look_up(path):
+    if found := local_registry.look_up(path):
         agents = {name: Peer(*peer) for name, peer in found.agents.items()}
         return Swarm(Session(Access(file.roster(path.absolute().parent, agents, {}), KeyPair(*found.keys))))
     return None
@@ -39,6 +39,10 @@ def connect(swarm: str | Path, key: str | Path | None = None, proxy: str | None 
     Returns:
         The swarm, to use in a `with` block. Nothing is dialled until the first question. It reads the swarm file and
         the key file again when they change.
+
+    Example:
+        >>> with connect("swarm.toml", key="app.key") as swarm:
+        ...     result = swarm.predict(rows)
     """
     running = find_running(Path(swarm), key, proxy)
     if running is None:
@@ -47,5 +51,17 @@ def connect(swarm: str | Path, key: str | Path | None = None, proxy: str | None 
 
 
 def connect_async(swarm: str | Path, key: str | Path | None = None, proxy: str | None = None) -> AsyncSwarm:
-    """`connect`, with the same arguments, for `async with`. The swarm's questions are then awaited."""
+    """`connect`, for asyncio.
+
+    Args:
+        swarm, key, proxy: As for `connect`.
+
+    Returns:
+        The swarm, to use with `async with`. It has the methods of `Swarm` but for the faults, and they are awaited.
+        Cancelling a call stops its work at every site.
+
+    Example:
+        >>> async with connect_async("swarm.toml", key="app.key") as swarm:
+        ...     results = await asyncio.gather(swarm.predict(rows[:1]), swarm.predict(rows[1:]))
+    """
     return AsyncSwarm(connect(swarm, key, proxy))

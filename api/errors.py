@@ -1,22 +1,53 @@
 """The errors that reach users. Each knows the exit code of the command that it ends."""
 
+import sys
 import warnings
 
 
 class PeerfuseError(Exception):
-    """Base class of everything that peerfuse raises on purpose."""
+    """Base class of everything that peerfuse raises on purpose.
+
+    Attributes:
+        code: A short name for a failure that peerfuse itself acts on, and otherwise empty. The message is for people.
+        exit_code: Of the command that it ends.
+
+    Example:
+        >>> try:
+        ...     swarm.predict(rows)
+        ... except PeerfuseError as error:
+        ...     print(error)
+    """
 
     exit_code = 1
+    code = ""  # for a failure that peerfuse itself acts on. It travels with the message, which is only for people
 
 
 class InputError(PeerfuseError, ValueError):
-    """A file, setting or argument is wrong. The message names it and says what to do."""
+    """A file, setting or argument is wrong. The message names it and says what to do.
+
+    Example:
+        >>> try:
+        ...     swarm.predict(rows, rule="median")
+        ... except InputError as error:
+        ...     print(error)  # it lists the rules that there are
+    """
 
     exit_code = 2
 
 
 class NoQuorum(PeerfuseError):
-    """Too few sites could vote. `missing` maps each absent site to the reason."""
+    """Too few sites could vote.
+
+    Args:
+        message: What went wrong, for people.
+        missing: Each absent site, with the reason. It is kept as the attribute of that name.
+
+    Example:
+        >>> try:
+        ...     swarm.predict(rows)
+        ... except NoQuorum as error:
+        ...     print(error.missing)
+    """
 
     exit_code = 3
 
@@ -26,17 +57,32 @@ class NoQuorum(PeerfuseError):
 
 
 class OutOfTime(PeerfuseError, TimeoutError):
-    """A job passed its deadline."""
+    """A job passed its deadline.
+
+    Example:
+        >>> try:
+        ...     swarm.predict(rows)
+        ... except OutOfTime:
+        ...     print(swarm.status()["missing"])
+    """
 
     exit_code = 3
 
 
 class PeerfuseWarning(UserWarning):
-    """An answer rests on an assumption, or lacks something that was asked for."""
+    """An answer rests on an assumption, or lacks something that was asked for.
+
+    Example:
+        >>> warnings.simplefilter("error", PeerfuseWarning)  # to stop at the first
+    """
 
 
 def warn(text: str) -> None:
-    warnings.warn(text, PeerfuseWarning, stacklevel=3)
+    """As from the user's own line, so that Python shows that and not one of ours."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("peerfuse."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, PeerfuseWarning, stacklevel=level)
 
 
 def one_line(error: BaseException) -> str:
