@@ -3,12 +3,17 @@
 #   docker compose up -d                              # returns when the agents are in a quorum
 #   docker compose run --rm ask
 #   docker compose exec gateway cat /gateway/token    # for http://localhost:8080
+#
+#   PEERFUSE_ALLOW_FAULTS=1 docker compose up -d      # to kill, pause and cut off its containers, with
+#   peerfuse chaos --compose docker-compose.yml
 x-image: &image
   image: ${PEERFUSE_IMAGE:-peerfuse:latest}
   pull_policy: never
 
 x-agent: &agent
   <<: *image
+  environment:
+    PEERFUSE_ALLOW_FAULTS: ${PEERFUSE_ALLOW_FAULTS:-0}
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
@@ -25,6 +30,7 @@ services:
       context: .
       args:
         BASE: ${PEERFUSE_BASE:-python:3.12-slim}
+        EXTRAS: ${PEERFUSE_EXTRAS:-[serve]}
         PIP_NO_INDEX: ${PIP_NO_INDEX:-0}
     user: root # new volumes are root's; `deploy` hands the files to the agents' user
     network_mode: none
@@ -49,27 +55,27 @@ services:
   site0:
     <<: *agent
     command: [agent, /swarm/swarm.toml, --name, site0, --site, /site/site.toml]
-    volumes: ["swarm:/swarm:ro", "site0:/site:ro"]
+    volumes: ["swarm:/swarm:ro", "site0:/site:ro", "site0-state:/state"]
 
   site1:
     <<: *agent
     command: [agent, /swarm/swarm.toml, --name, site1, --site, /site/site.toml]
-    volumes: ["swarm:/swarm:ro", "site1:/site:ro"]
+    volumes: ["swarm:/swarm:ro", "site1:/site:ro", "site1-state:/state"]
 
   site2:
     <<: *agent
     command: [agent, /swarm/swarm.toml, --name, site2, --site, /site/site.toml]
-    volumes: ["swarm:/swarm:ro", "site2:/site:ro"]
+    volumes: ["swarm:/swarm:ro", "site2:/site:ro", "site2-state:/state"]
 
   site3:
     <<: *agent
     command: [agent, /swarm/swarm.toml, --name, site3, --site, /site/site.toml]
-    volumes: ["swarm:/swarm:ro", "site3:/site:ro"]
+    volumes: ["swarm:/swarm:ro", "site3:/site:ro", "site3-state:/state"]
 
   site4:
     <<: *agent
     command: [agent, /swarm/swarm.toml, --name, site4, --site, /site/site.toml]
-    volumes: ["swarm:/swarm:ro", "site4:/site:ro"]
+    volumes: ["swarm:/swarm:ro", "site4:/site:ro", "site4-state:/state"]
 
   gateway:
     <<: *agent
@@ -110,3 +116,8 @@ volumes:
   site2:
   site3:
   site4:
+  site0-state:
+  site1-state:
+  site2-state:
+  site3-state:
+  site4-state:

@@ -11,31 +11,30 @@ import numpy as np
 
 from peerfuse._types import Array
 from peerfuse.agents.config.roster import Roster
-from peerfuse.agents.protocol.faults import Faults
-from peerfuse.agents.protocol.faulty_model import with_faulty_model
-from peerfuse.agents.simulation.closed_forms import ROUNDING, TOLERANCE
+from peerfuse.agents.protocol.node.faults import with_faulty_model
+from peerfuse.agents.protocol.questions import Faults
+from peerfuse.agents.simulation.in_memory import InMemorySwarm
+from peerfuse.agents.simulation.oracle.closed_forms import ROUNDING, TOLERANCE
+from peerfuse.agents.simulation.oracle.pool import Pool
+from peerfuse.agents.simulation.oracle.rules import DEFINED, FROM_VOTES, by_definition, from_votes
+from peerfuse.agents.simulation.oracle.votes import Expected, Question, Votes, count_voters
 from peerfuse.client.connection import Reply
 from peerfuse.client.session import Session
 from peerfuse.errors import InputError, NoQuorum
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.site import LoadedSite
-from peerfuse.fusion.evaluate.poll import POLL_TO_EVALUATE, PollOptions
-from peerfuse.fusion.facts import Facts
-from peerfuse.fusion.in_memory import InMemorySwarm
-from peerfuse.fusion.predict.options import Fusion, PredictOptions
-from peerfuse.fusion.predict.predict import PREDICT
-from peerfuse.fusion.predictions import Numbers, Predictions
-from peerfuse.fusion.rules.ballot import Ballot, ClassBallot
-from peerfuse.fusion.tasks import Regression, classes_of
-from peerfuse.launcher.chaos.oracle.pool import Pool
-from peerfuse.launcher.chaos.oracle.rules import DEFINED, FROM_VOTES, by_definition, from_votes
-from peerfuse.launcher.chaos.oracle.votes import Expected, Question, Votes, count_voters
+from peerfuse.fusion.runtime.facts import Facts
+from peerfuse.fusion.tasks import Ballot, ClassBallot, Numbers, Predictions
+from peerfuse.jobs.evaluate.poll import POLL_TO_EVALUATE, PollOptions
+from peerfuse.jobs.predict.job import PREDICT
+from peerfuse.jobs.predict.options import Fusion, PredictOptions
 from peerfuse.tables.rows import Rows
 
-Check = Literal["definition", "in_memory"]
+Check = Literal["definition", "in_memory", "closed_form"]
 CHECKS: dict[Check, str] = {
     "definition": "against the rule's definition, worked out with none of the fusion code",
     "in_memory": "only against the same job run in memory, and the range of the votes",
+    "closed_form": "against a closed form, or the same computation on the pooled rows",
 }
 AVERAGES_OF_CLASSES = ("mean", "support", "robust")
 REMEMBERED = 256
@@ -44,6 +43,13 @@ REMEMBERED = 256
 class Verdict(NamedTuple):
     right: bool
     check: Check
+
+
+class Said(NamedTuple):
+    """An answer, for each row."""
+
+    values: Array  # the prediction, spread and interval; or the probabilities
+    voters: Array
 
 
 class Case(NamedTuple):
@@ -58,7 +64,7 @@ class Case(NamedTuple):
 
 
 class FromModels:
-    """For a local swarm, whose sites have been loaded a second time."""
+    """For a swarm whose sites are all at hand, and have been loaded a second time."""
 
     def __init__(self, sites: Mapping[str, LoadedSite], roster: Roster, batches: Sequence[Rows]) -> None:
         self._sites, self._roster, self._batches = sites, roster, batches
@@ -68,8 +74,8 @@ class FromModels:
         self._pool = lru_cache(REMEMBERED)(self._make_pool)
         self._in_memory = lru_cache(REMEMBERED)(self._survey)
 
-    def judge(self, case: Case, fusion: Fusion) -> Verdict:
-        got, votes = _columns(fusion.said), self._votes(case)
+    def judge(self, case: Case, said: Said) -> Verdict:
+        got, votes = said.values, self._votes(case)
         if not votes or votes.keys() != set(case.voters):
             return Verdict(not votes and bool(np.isnan(got).all()), "definition")
 
@@ -85,22 +91,22 @@ class FromModels:
                 return Verdict(False, "definition")
             if self._defined(fitting).matches(got):
                 return Verdict(True, "definition")
-            if not self._is_out_of_reach(fitting, facts, fusion):
+            if not self._is_out_of_reach(fitting, facts, said):
                 return Verdict(False, "definition")
 
         among = has_densities or _lies_among(got, list(votes.values()), case.question)
         return Verdict(among and self._rerun(case).matches(got), "in_memory")
 
-    def _is_out_of_reach(self, case: Case, facts: Facts, fusion: Fusion) -> bool:
+    def _is_out_of_reach(self, case: Case, facts: Facts, said: Said) -> bool:
         rule = case.question.rule
-        if rule not in FROM_VOTES and np.isfinite(facts.limits).any():
+        if rule not in FROM_VOTES and (facts.encoded or np.isfinite(facts.limits).any()):
             return True
-        if rule == "adaptive" and isinstance(facts.task, Regression) and np.isfinite(facts.task.limit):
+        if rule == "adaptive" and np.isfinite(facts.task.limit):
             return True
         if rule == "adaptive" and self._pool(case.members, case.question.classes).knee_is_unsure:
             return True
         # A site gives up a vote that masked sums can't hold.
-        return self._roster.masked and bool((fusion.voters < count_voters(list(self._votes(case).values()))).any())
+        return self._roster.masked and bool((said.voters < count_voters(list(self._votes(case).values()))).any())
 
     def _ask_experts(self, case: Case) -> dict[str, Votes]:
         votes = {}
@@ -158,10 +164,10 @@ class FromBallots:
         self._votes = []
         for rows in batches:
             ballots = session.connection.ask(POLL_TO_EVALUATE, PollOptions(rows=rows)).outcome.by_site
-            self._votes.append({name: _votes_of(ballot, classes_of(facts.task)) for name, ballot in ballots.items()})
+            self._votes.append({name: _votes_of(ballot, facts.task.classes) for name, ballot in ballots.items()})
 
-    def judge(self, case: Case, fusion: Fusion) -> Verdict:
-        got = _columns(fusion.said)
+    def judge(self, case: Case, said: Said) -> Verdict:
+        got = said.values
         if not case.voters:
             return Verdict(bool(np.isnan(got).all()), "definition")
 
@@ -171,15 +177,16 @@ class FromBallots:
             return Verdict(from_votes(case.question, votes).matches(got), "definition")
 
 
+Reference = FromModels | FromBallots
+
+
 def judge_answer(
-    reference: FromModels | FromBallots,
+    reference: Reference,
     roster: Roster,
     batch: int,
     replies: Sequence[Reply[Fusion]],
     maybe_wrong: Collection[str] = (),
 ) -> Verdict:
-    """A site in `maybe_wrong` has been told to play a wrong model, so that vote is also its own."""
-    needed = max(roster.quorum, 3 if roster.masked else 1)
     start = 0
     check: Check = "definition"
     for fusion, report in replies:
@@ -187,14 +194,10 @@ def judge_answer(
         silent = {name for name, note in fusion.abstentions.items() if note.skips(count).all()}
         members = tuple(sorted(report.members))
         voters = tuple(name for name in members if name not in silent)
-        question = Question(fusion.rule, classes_of(fusion.task), needed, roster.target_range)
+        question = question_of(roster, fusion.rule, fusion.task.classes)
         case = Case(question, batch, (start, start + count), members, voters)
-
-        for wrong in _subsets([name for name in voters if name in maybe_wrong]):
-            verdict = reference.judge(case._replace(wrong=wrong), fusion)
-            if verdict.right:
-                break
-        else:
+        verdict = judge_case(reference, case, Said(_columns(fusion.said), fusion.voters), maybe_wrong)
+        if not verdict.right:
             return verdict
 
         start += count
@@ -203,7 +206,19 @@ def judge_answer(
     return Verdict(True, check)
 
 
-def _subsets(names: list[str]) -> Iterator[tuple[str, ...]]:
+def question_of(roster: Roster, rule: str, classes: tuple[str, ...]) -> Question:
+    return Question(rule, classes, max(roster.quorum, 3 if roster.masked else 1), roster.target_range)
+
+
+def judge_case(reference: Reference, case: Case, said: Said, maybe_wrong: Collection[str]) -> Verdict:
+    """A site in `maybe_wrong` has been told to play a wrong model, so that vote is also its own."""
+    for wrong in subsets([name for name in case.voters if name in maybe_wrong]):
+        if (verdict := reference.judge(case._replace(wrong=wrong), said)).right:
+            break
+    return verdict
+
+
+def subsets(names: Sequence[str]) -> Iterator[tuple[str, ...]]:
     for count in range(len(names) + 1):
         yield from itertools.combinations(names, count)
 

@@ -1,83 +1,94 @@
 """Asking a swarm without pause while a scenario injects faults, and checking every answer.
 
-One thread fires the faults and another asks. A third checks, so that its work doesn't count as the swarm's.
+One thread fires the faults, and one asks for each caller. Another checks, so that this isn't timed as the swarm's.
 """
 
+import contextlib
 import itertools
 import math
+import os
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
-from peerfuse.client.connection import Reply
-from peerfuse.client.predicting import fuse
-from peerfuse.client.result import Result
-from peerfuse.client.session import Asked
-from peerfuse.client.swarm import Swarm
-from peerfuse.experts.site import load_site
-from peerfuse.fusion.predict.options import Fusion
-from peerfuse.launcher.chaos.checking import FromBallots, FromModels, judge_answer
-from peerfuse.launcher.chaos.injecting import Injector
-from peerfuse.launcher.chaos.processes import usage_of
-from peerfuse.launcher.chaos.scenario import Scenario
-from peerfuse.launcher.chaos.summary import Summary, UsageChange
-from peerfuse.launcher.chaos.tally import Ended, Tally
-from peerfuse.launcher.local.swarm import LocalSwarm, read_sites
-from peerfuse.tables.reading import Table
-from peerfuse.tables.rows import Rows
+from peerfuse.launcher.chaos.callers import Caller
+from peerfuse.launcher.chaos.inject import Injector
+from peerfuse.launcher.chaos.scenario import Plan, Scenario
+from peerfuse.launcher.chaos.summary import Answer, Ended, Scoreboard, Summary, Usage, UsageChange
+from peerfuse.launcher.local.swarm import LocalSwarm
+from peerfuse.swarm import Swarm
 
-BATCHES = 3  # asked in turn, so that an answer to an earlier job can't pass for the right one
-BATCH_ROWS = 16
+
+def usage_of(swarm: Swarm) -> Usage | None:
+    if not isinstance(swarm, LocalSwarm) or not Path("/proc/self/statm").exists():
+        return None
+
+    pages = descriptors = 0
+    for pid in swarm.nursery.running().values():
+        with contextlib.suppress(OSError):  # it has just died
+            pages = max(pages, int(Path(f"/proc/{pid}/statm").read_text().split()[1]))
+            descriptors = max(descriptors, len(os.listdir(f"/proc/{pid}/fd")))
+    return Usage(pages * os.sysconf("SC_PAGE_SIZE") / 1e6, descriptors)
+
+
+def count_alive(pids: Iterable[int]) -> int:
+    alive = 0
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            os.kill(pid, 0)
+            alive += 1
+    return alive
+
+
+RANDOM_SECONDS = 30.0
 HANG_GRACE = 3.0  # past the deadline
+STEP_SECONDS = 3.0  # one that takes longer, as a container's start does, puts off those that follow
 PAUSE_AFTER_ERROR = 0.05
-MOST_UNCHECKED = 10_000  # answers; the asker then waits for the checks
+MOST_UNCHECKED = 10_000  # answers; the callers then wait for the checks
 
 
 class Chaos:
     def __init__(
-        self, swarm: Swarm, path: Path, table: Table, rule: str | None, seed: int, tell: Callable[[str], None]
+        self, swarm: Swarm, callers: Sequence[Caller], plan: Plan, tell: Callable[[str], None], knows_models: bool
     ) -> None:
-        self._swarm, self._roster = swarm, swarm.session.roster
-        self._batches = _batches_of(swarm, table)
-
-        self._reference: FromModels | FromBallots
-        if isinstance(swarm, LocalSwarm):
-            self._rule = rule or self._roster.rule
-            _, sites, folder = read_sites(path, {})
-            loaded = {name: load_site(name, site, self._roster.target, folder) for name, site in sites.items()}
-            self._reference = FromModels(loaded, self._roster, self._batches)
-        else:
-            self._rule = rule or "mean"
-            self._reference = FromBallots(swarm.session, self._batches, self._rule)
-
-        self._injector = Injector(swarm, seed, self._now, tell)
-        self._tally = Tally(self._reference, self._roster, tell)
+        self._swarm, self._callers, self._plan = swarm, callers, plan
+        self._injector = Injector(swarm, plan.seed, self._now, tell, knows_models)
+        self._tally = Scoreboard(tell, plan.keeps_answers)
         self._unchecked: queue.Queue[Ended | None] = queue.Queue(MOST_UNCHECKED)  # None comes last
         self._stop = threading.Event()
         self._began = time.monotonic()
-        self._hangs_after = self._roster.deadline + HANG_GRACE
-        self._asked_at = math.inf  # of the job that is under way
+        self._hangs_after = swarm.session.roster.deadline + HANG_GRACE
+        self._asked_at = dict.fromkeys(callers, math.inf)  # of the job that each has under way
 
-    def run(self, scenario: Scenario) -> Summary:
+    def stop(self) -> None:
+        """From any thread: end the run early."""
+        self._stop.set()
+
+    def run(self) -> Summary:
+        plan = self._plan
+        scenario = plan.scenario or self._injector.draw(plan.seconds or RANDOM_SECONDS, plan.seed)
         for step in scenario.step:
             self._injector.check(step)
         self._swarm.heal()  # an agent that takes no faults says so now
-        judge_answer(self._reference, self._roster, 0, self._ask(0))  # the first check is the slowest
+        for caller in self._callers:  # and what fails with no fault is no finding. The first checks are the slowest
+            for turn in range(len(caller.jobs)):
+                caller.ask(turn)(())
 
-        last_step = max((step.at for step in scenario.step), default=0)
-        seconds = scenario.seconds or last_step + self._roster.peer_timeout + 2
         usage_before = usage_of(self._swarm)
         self._began = time.monotonic()
-        asker, checker = _start(self._keep_asking), _start(self._keep_checking)
+        asking = [_start(partial(self._keep_asking, caller)) for caller in self._callers]
+        checker = _start(self._keep_checking)
         try:
-            self._play(scenario, seconds)
+            seconds = self._play(scenario)
         finally:
             self._stop.set()
             self._swarm.heal()
 
-        asker.join(self._hangs_after)
+        for thread in asking:
+            thread.join(self._hangs_after)
         took, usage = self._now(), UsageChange(usage_before, usage_of(self._swarm))
         self._unchecked.put(None)
         checker.join()
@@ -90,65 +101,63 @@ class Chaos:
             wrong=tally.outcomes["wrong"],
             no_quorum=tally.outcomes["no_quorum"],
             out_of_time=tally.outcomes["out_of_time"],
+            no_gateway=tally.outcomes["no_gateway"],
             error=tally.outcomes["error"],
-            hangs=int(asker.is_alive() or tally.longest > self._hangs_after),
-            availability=sum(second < seconds for second in tally.served) / math.ceil(seconds),
+            hangs=int(any(thread.is_alive() for thread in asking) or tally.longest > self._hangs_after),
+            availability=sum(second < seconds for second in tally.served) / max(math.ceil(seconds), 1),
             longest_job=tally.longest,
             timeline=self._injector.timeline,
             usage=usage,
             checks=dict(tally.checks),
+            right_by_job=dict(tally.right_by_job),
+            answers=tuple(tally.answers),
         )
 
-    def _play(self, scenario: Scenario, seconds: float) -> None:
+    def _play(self, scenario: Scenario) -> float:
+        """Returns the seconds that it lasted. A written scenario is played out, however late its steps come."""
+        last_step = max((step.at for step in scenario.step), default=0)
+        seconds = self._plan.seconds or scenario.seconds or last_step + self._swarm.session.roster.peer_timeout + 2
+        end, late = seconds, 0.0
         for step in sorted(scenario.step, key=lambda step: step.at):
-            if step.at <= seconds and self._sleep_until(step.at):
+            if step.at + late <= end and self._sleep_until(step.at + late):
                 self._injector.fire(step)
-        self._sleep_until(seconds)
+                if self._now() > step.at + late + STEP_SECONDS:
+                    late = self._now() - step.at
+                    end = seconds + late if self._plan.scenario else seconds
+        return end if self._sleep_until(end) else self._now()
 
     def _sleep_until(self, when: float) -> bool:
-        """False if a job has hung, which ends the run."""
-        while self._now() - self._asked_at <= self._hangs_after:
+        """False if the run has been stopped, or a job has hung, which ends it."""
+        while self._now() - min(self._asked_at.values()) <= self._hangs_after and not self._stop.is_set():
             if self._now() >= when:
                 return True
             time.sleep(max(0, min(0.2, when - self._now())))
         return False
 
-    def _keep_asking(self) -> None:
-        for batch in itertools.cycle(range(len(self._batches))):
+    def _keep_asking(self, caller: Caller) -> None:
+        for turn, job in itertools.cycle(enumerate(caller.jobs)):
             if self._stop.is_set():
                 return
 
-            began = self._asked_at = self._now()
-            answer: list[Reply[Fusion]] | Exception
+            began = self._asked_at[caller] = self._now()
+            answer: Answer | Exception
             try:
-                answer = self._ask(batch)
+                answer = caller.ask(turn)
             except Exception as error:
                 answer = error
-            ended, self._asked_at = self._now(), math.inf
+            ended, self._asked_at[caller] = self._now(), math.inf
 
-            self._unchecked.put(Ended(batch, began, ended, answer, self._injector.maybe_wrong(began)))
+            self._unchecked.put(Ended(job, caller.through, began, ended, answer, self._injector.maybe_wrong(began)))
             if isinstance(answer, Exception):
                 self._stop.wait(PAUSE_AFTER_ERROR)
-            else:
-                self._injector.note_answer(began, ended, Result(answer, self._roster.masked).contributors)
 
     def _keep_checking(self) -> None:
         while job := self._unchecked.get():
-            self._tally.add(job)
-
-    def _ask(self, batch: int) -> list[Reply[Fusion]]:
-        return fuse(self._swarm.session, Asked(self._batches[batch]), self._rule)
+            if voters := self._tally.add(job):
+                self._injector.note_answer(job.began, job.ended, [*voters, *filter(None, [job.through])])
 
     def _now(self) -> float:
         return time.monotonic() - self._began
-
-
-def _batches_of(swarm: Swarm, table: Table) -> list[Rows]:
-    """The first rows, in the columns that the sites take."""
-    asked = Asked.of(table)
-    starts = range(0, min(len(asked.rows), BATCHES * BATCH_ROWS), BATCH_ROWS)
-    parts = [asked.rows.take(slice(start, start + BATCH_ROWS)) for start in starts]
-    return [swarm.session.select(asked._replace(rows=part)) for part in parts]
 
 
 def _start(work: Callable[[], None]) -> threading.Thread:

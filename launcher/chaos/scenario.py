@@ -1,6 +1,7 @@
 """Fault scenarios: read from TOML, or drawn from a seed."""
 
 import random
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -8,10 +9,23 @@ from pydantic import Field, model_validator
 from peerfuse.agents.config.settings import Settings
 
 Action = Literal[
-    "kill", "restart", "freeze", "thaw", "partition", "cut", "disturb", "slow_model", "nan_model", "wrong_model", "heal"
+    "kill",
+    "restart",
+    "freeze",
+    "thaw",
+    "disconnect",
+    "partition",
+    "cut",
+    "disturb",
+    "slow_model",
+    "nan_model",
+    "wrong_model",
+    "heal",
 ]
 ON_PROCESSES = ("kill", "restart", "freeze", "thaw")
+ON_CONTAINERS = (*ON_PROCESSES, "disconnect")  # these may name a relay or a gateway too
 ROLES = ("centre", "leaf", "random")
+ANY_SWARM: tuple[Action, ...] = ("partition", "cut", "disturb", "slow_model", "nan_model")
 NOISE = ("delay", "loss", "duplicate", "reorder")
 
 
@@ -48,19 +62,42 @@ class Scenario(Settings):
     seconds: float | None = Field(default=None, gt=0)  # by default, until the last step has had time to show
     step: list[Step] = Field(max_length=100_000)
 
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        def rename(step: Step) -> Step:
+            agents = [names.get(name, name) for name in step.targets]
+            return step.model_copy(update={"agent": None, "agents": agents, "to": names.get(step.to or "", step.to)})
 
-def random_scenario(names: list[str], seconds: float, pause: float, seed: int, local: bool) -> Scenario:
-    """Bursts of one to three faults, each burst followed by full repair. `pause` is about how long a fault lasts."""
+        return self.model_copy(update={"step": list(map(rename, self.step))})
+
+
+class Plan(Settings):
+    """What the user asked of a run."""
+
+    scenario: Scenario | None = None  # without one, the faults are drawn
+    seconds: float | None = None
+    seed: int = 0
+    rule: str | None = None
+    keeps_answers: bool = False  # for a report
+
+
+def random_scenario(
+    names: list[str],
+    containers: Sequence[str] | None,
+    actions: Sequence[Action],
+    seconds: float,
+    pause: float,
+    seed: int,
+) -> Scenario:
+    """Bursts of one to three faults, each burst followed by full repair.
+
+    `containers` are what can be killed, if not the agents' processes. `pause` is about how long a fault lasts.
+    """
     draws, steps, now = random.Random(seed), list[dict[str, Any]](), 0.5
-    actions = ["partition", "cut", "disturb", "slow_model", "nan_model"] + [
-        "wrong_model",
-        "kill",
-        "kill",
-        "freeze",
-    ] * local
+    repairs = ["thaw", "restart", "heal"] if "kill" in actions else ["heal"]
     while now < seconds - 1:
         for _ in range(draws.randint(1, 3)):
-            step: dict[str, Any] = {"at": now, "do": draws.choice(actions), "agent": draws.choice(names)}
+            step: dict[str, Any] = {"at": now, "do": draws.choice(actions)}
+            step["agent"] = draws.choice(containers if containers and step["do"] in ON_CONTAINERS else names)
             step["job_step"] = draws.choice([None, 0, 1])
             if step["do"] == "partition":
                 step |= {"agent": None, "agents": draws.sample(names, draws.randint(1, max(1, len(names) // 2)))}
@@ -78,6 +115,6 @@ def random_scenario(names: list[str], seconds: float, pause: float, seed: int, l
                 step["seconds"] = draws.uniform(0.05, 0.5)
             steps.append(step)
             now = min(seconds - 1, now + draws.uniform(0.2, 1.3) * pause)
-        steps += [{"at": now, "do": repair} for repair in ["thaw", "restart"] * local + ["heal"]]
+        steps += [{"at": now, "do": repair} for repair in repairs]
         now += draws.uniform(0.5, 2)
     return Scenario.model_validate({"seconds": seconds, "step": steps})

@@ -17,14 +17,15 @@ from sklearn.preprocessing import OneHotEncoder
 
 from peerfuse import Site
 from peerfuse.agents.config.roster import Peer, Roster
+from peerfuse.agents.simulation.in_memory import InMemorySwarm
 from peerfuse.experts.site import load_site
-from peerfuse.fusion.in_memory import InMemorySwarm
-from peerfuse.fusion.predict import adapting, distance
-from peerfuse.fusion.predict.options import PredictOptions
-from peerfuse.fusion.predict.predict import PREDICT
-from peerfuse.fusion.rules import adaptive, poe, support
+from peerfuse.fusion.rules import adaptive, distance, poe
 from peerfuse.fusion.survey import knee
-from peerfuse.launcher.chaos.checking import FromModels, judge_answer
+from peerfuse.fusion.tasks import Classification, Regression
+from peerfuse.fusion.tasks import holdout_terms as adapting
+from peerfuse.jobs.predict.job import PREDICT
+from peerfuse.jobs.predict.options import PredictOptions
+from peerfuse.launcher.chaos.check import FromModels, judge_answer
 from peerfuse.tables.rows import Rows
 
 RULES = ["poe", "gpoe", "mean", "support", "adaptive"]
@@ -75,6 +76,7 @@ def verdict(loaded, rule, rows=ROWS, **settings):
     return tuple(judge_answer(FromModels(loaded, roster, [rows]), roster, 0, [reply]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize(
     ("task", "holdouts", "settings"),
@@ -109,8 +111,8 @@ def test_what_is_out_of_reach_gets_the_other_check_and_says_so():
 @pytest.mark.parametrize(
     ("task", "rule", "module", "name", "value"),
     [
-        ("mixed", "support", support, "REGRESSION_EXPONENT", 3.9),
-        ("classes", "support", support, "CLASS_EXPONENT", 4.0),
+        ("mixed", "support", Regression, "distance_exponent", 3.9),
+        ("classes", "support", Classification, "distance_exponent", 4.0),
         ("mixed", "support", distance, "UNEQUAL_TEXTS", 1.0),
         ("mixed", "adaptive", adaptive, "GENTLE_EXPONENT", 2.0),
         ("mixed", "adaptive", knee, "PAIRED_ROWS", 499),
@@ -150,7 +152,7 @@ def test_the_oracle_imports_none_of_the_fusion_code():
     code = """
 import sys, peerfuse
 before = set(sys.modules)
-import peerfuse.launcher.chaos.oracle.rules
+import peerfuse.agents.simulation.oracle.rules
 print([name for name in set(sys.modules) - before if name.startswith("peerfuse.fusion")])
 """
     assert subprocess.check_output([sys.executable, "-P", "-c", code], text=True).strip() == "[]"
