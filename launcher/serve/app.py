@@ -1,5 +1,6 @@
 """The ASGI application: every route behind one check of access, one mapping of errors, and one count."""
 
+import asyncio
 import os
 import time
 import traceback
@@ -11,16 +12,19 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from peerfuse.client.display.console import say
 from peerfuse.errors import InputError, NoQuorum, OutOfTime, PeerfuseError, one_line
-from peerfuse.launcher.console import say
-from peerfuse.launcher.serve import health, inference, page, plain
 from peerfuse.launcher.serve.gateway import Gateway
-from peerfuse.launcher.serve.limits import Refusal
+from peerfuse.launcher.serve.guards import Refusal
 from peerfuse.launcher.serve.messages import Endpoint, json_response
-from peerfuse.launcher.serve.openapi import describe
+from peerfuse.launcher.serve.routes import health, page
+from peerfuse.launcher.serve.routes import predict as plain
+from peerfuse.launcher.serve.routes import v2 as inference
+from peerfuse.launcher.serve.routes.openapi import describe
 
 API = [*plain.ENDPOINTS, *inference.ENDPOINTS, *health.ENDPOINTS]
 STATUSES = {InputError: 422, NoQuorum: 503, OutOfTime: 504, PeerfuseError: 502}
+CALLER_LEFT = 499  # as nginx has it
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 
 
@@ -42,6 +46,8 @@ async def _handle(gateway: Gateway, endpoint: Endpoint, request: Request) -> Res
         response = await endpoint.handler(gateway, request)
     except ClientDisconnect:
         response = json_response({"error": "the body was cut short"}, 400)
+    except asyncio.CancelledError:  # by the connection; its job at the swarm has been dropped on the way here
+        response = json_response({"error": "the connection was closed before the answer came"}, CALLER_LEFT)
     except PeerfuseError as error:
         response = _refused(error)
     except Exception as error:
@@ -51,6 +57,8 @@ async def _handle(gateway: Gateway, endpoint: Endpoint, request: Request) -> Res
     gateway.metrics.count_request(endpoint.path, response.status_code, seconds)
     if endpoint.method == "POST":
         gateway.recent.add(endpoint.path, response.status_code, seconds)
+    if gateway.log and (endpoint.method == "POST" or response.status_code in (401, 403)):
+        gateway.log.write(request, endpoint.path, response.status_code, seconds)
     return response
 
 

@@ -10,13 +10,13 @@ from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
-from peerfuse.agents.protocol.link import SMALL_BYTES
+from peerfuse.agents.protocol.links.link import SMALL_BYTES
 from peerfuse.client.batches import SMALL_ROWS
 from peerfuse.errors import warn
 from peerfuse.fusion.rules.table import is_screening
-from peerfuse.launcher.serve.remarks import collect_remarks
+from peerfuse.launcher.serve.gateway import collect_remarks
 from peerfuse.launcher.serve.service import Answer, Options
-from peerfuse.tables.reading import Table
+from peerfuse.tables.files.read import Table
 from peerfuse.tables.rows import Rows
 
 OPTIONS = tuple(Options.model_fields)  # a request's model has its rows as well
@@ -75,6 +75,7 @@ class Gathering:
             del self._waiting[kind]
         remarks, answer = collect_remarks(), None
         if len(waiters) > 1:
+            _cancel_once_all_have_left(waiters)
             with contextlib.suppress(Exception):  # whoever it is meant for will meet it again, alone
                 answer = await self._predict(Rows.joined([waiter.rows for waiter in waiters]), options)
         if answer and not self._is_divisible(answer, kind):
@@ -89,8 +90,21 @@ class Gathering:
     def _is_divisible(self, answer: Answer, kind: Hashable) -> bool:
         all_voted_on_all = (answer.columns["voters"] == len(answer.contributors)).all()
         as_usual = answer.missing == self._usually_missing.get(kind) and not is_screening(str(answer.rule))
-        return bool(all_voted_on_all and as_usual)
+        is_warned_of = answer.unfamiliar is not None and answer.unfamiliar.any()
+        return bool(all_voted_on_all and as_usual and not is_warned_of)
+
+
+def _cancel_once_all_have_left(waiters: list[Waiter]) -> None:
+    task = asyncio.current_task()
+
+    def look(share: asyncio.Future[Share | None]) -> None:
+        if task and share.cancelled() and all(waiter.share.cancelled() for waiter in waiters):
+            task.cancel()
+
+    for waiter in waiters:
+        waiter.share.add_done_callback(look)
 
 
 def _part(answer: Answer, span: slice) -> Answer:
-    return replace(answer, columns={name: column[span] for name, column in answer.columns.items()})
+    columns = {name: column[span] for name, column in answer.columns.items()}
+    return replace(answer, columns=columns, unfamiliar=None if answer.unfamiliar is None else answer.unfamiliar[span])

@@ -2,18 +2,21 @@
 
 import asyncio
 import contextlib
+import warnings
 from collections.abc import AsyncIterator, Callable
-from typing import ParamSpec, TypeVar
+from contextvars import ContextVar
+from typing import Any, ParamSpec, TypeVar
 
 from starlette.requests import Request
 
-from peerfuse.launcher.console import say
-from peerfuse.launcher.serve.access import Access
-from peerfuse.launcher.serve.limits import BODIES_HELD, BODY_SECONDS, Limits, Refusal
+from peerfuse.client.display.console import say
+from peerfuse.errors import PeerfuseWarning
+from peerfuse.launcher.serve.access_log import AccessLog
+from peerfuse.launcher.serve.guards import BODIES_HELD, BODY_SECONDS, Access, Limits, Refusal
 from peerfuse.launcher.serve.metrics import Metrics
 from peerfuse.launcher.serve.recent import Recent
 from peerfuse.launcher.serve.service import Answer, Options, Outlook, Service
-from peerfuse.tables.reading import Table
+from peerfuse.tables.files.read import Table
 from peerfuse.tables.rows import Rows
 
 P = ParamSpec("P")
@@ -24,8 +27,8 @@ LIGHT_BYTES = 16 << 10  # a body that is read in less time than it takes to hand
 
 
 class Gateway:
-    def __init__(self, service: Service, access: Access, limits: Limits) -> None:
-        self.service, self.access, self.limits = service, access, limits
+    def __init__(self, service: Service, access: Access, limits: Limits, log: AccessLog | None = None) -> None:
+        self.service, self.access, self.limits, self.log = service, access, limits, log
         self.outlook = Outlook("the swarm has not answered yet")
         self.under_way, self._bytes_held = 0, 0
         self.metrics, self.recent = Metrics(lambda: self.under_way), Recent()
@@ -68,6 +71,8 @@ class Gateway:
     async def predict(self, rows: Rows | Table, options: Options) -> Answer:
         answer = await self.service.predict(rows, options)
         self.metrics.count_rows(answer)
+        if self.log:
+            self.log.note(answer)
         return answer
 
     async def _read(self, request: Request, body: bytearray) -> None:
@@ -84,3 +89,25 @@ class Gateway:
 async def aside_if_heavy(body: bytes, work: Callable[P, T], *args: P.args, **options: P.kwargs) -> T:
     """Work on a large body goes to a thread, so that small requests don't wait for it."""
     return work(*args, **options) if len(body) <= LIGHT_BYTES else await asyncio.to_thread(work, *args, **options)
+
+
+_remarks: ContextVar[list[str] | None] = ContextVar("remarks", default=None)
+
+
+def divert_warnings() -> None:
+    """For the whole process. `catch_warnings` can't tell apart the requests that are under way together."""
+
+    def keep(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+        remarks = _remarks.get()
+        if remarks is not None and issubclass(category, PeerfuseWarning) and str(message) not in remarks:
+            remarks.append(str(message))
+
+    warnings.simplefilter("always", PeerfuseWarning)
+    warnings.showwarning = keep
+
+
+def collect_remarks() -> list[str]:
+    """A list that fills with the warnings of this task, and of the threads that it hands work to."""
+    remarks: list[str] = []
+    _remarks.set(remarks)
+    return remarks

@@ -1,5 +1,6 @@
 """JSON in and out, and the shape of a route."""
 
+from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -11,7 +12,7 @@ from starlette.responses import Response
 
 from peerfuse.errors import InputError
 from peerfuse.launcher.serve.gateway import Gateway
-from peerfuse.launcher.serve.limits import Refusal
+from peerfuse.launcher.serve.guards import Refusal
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -61,7 +62,7 @@ def json_response(content: Any, status: int = 200, headers: Mapping[str, str] | 
 def parse(kind: type[M], body: bytes, hint: str = "") -> M:
     """`hint` ends the message about a body that is no JSON."""
     try:
-        return kind.model_validate_json(body, strict=True)
+        return kind.model_validate_json(body.removeprefix(BOM_UTF8), strict=True)
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         if first["type"] == "json_invalid":

@@ -23,9 +23,11 @@ class Metrics:
 
         rows = Counter(f"{PREFIX}_rows", "Rows, by whether they got a prediction.", ["outcome"], registry=own)
         self._answered, self._unanswered = rows.labels("answered"), rows.labels("unanswered")
+        self._unfamiliar = Counter(f"{PREFIX}_unfamiliar_rows", "Rows far outside the sites' data.", registry=own)
         self._voters = Histogram(f"{PREFIX}_voters", "Sites that voted on a request.", buckets=VOTERS, registry=own)
 
         self._ready = Gauge(f"{PREFIX}_ready", "Whether the swarm can predict.", registry=own)
+        self._stale = Gauge(f"{PREFIX}_calibration_stale", "Whether a site has changed since.", registry=own)
         self._site_up = Gauge(f"{PREFIX}_site_up", "Whether a site is in the swarm.", ["site"], registry=own)
         self._round_trip = Gauge(
             f"{PREFIX}_link_round_trip_seconds", "Of each working link between agents.", ["a", "b"], registry=own
@@ -40,12 +42,15 @@ class Metrics:
         answered = statuses.count("ok")
         self._answered.inc(answered)
         self._unanswered.inc(len(statuses) - answered)
+        if answer.unfamiliar is not None and (unfamiliar := int(answer.unfamiliar.sum())):
+            self._unfamiliar.inc(unfamiliar)
         self._voters.observe(len(answer.contributors))
 
     def show(self, outlook: Outlook) -> None:
         self._ready.set(outlook.ready)
         if not (swarm := outlook.swarm):
             return
+        self._stale.set(bool(swarm["calibration_stale"]))
         self._site_up.clear()
         for name in (*swarm["up"], *swarm["missing"]):
             self._site_up.labels(name).set(name in swarm["up"])

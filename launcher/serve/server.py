@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import ipaddress
+import signal
 import socket
 import ssl
 from dataclasses import dataclass
@@ -10,18 +11,16 @@ from pathlib import Path
 from typing import Self
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from peerfuse.client.display.console import say
 from peerfuse.errors import InputError
-from peerfuse.launcher.console import say
-from peerfuse.launcher.serve.access import MAKE_ONE
 from peerfuse.launcher.serve.app import make_app
-from peerfuse.launcher.serve.gateway import Gateway
-from peerfuse.launcher.serve.remarks import divert_warnings
+from peerfuse.launcher.serve.connection import Connection
+from peerfuse.launcher.serve.gateway import Gateway, divert_warnings
+from peerfuse.launcher.serve.guards import MAKE_ONE
 
 GRACE_SECONDS = 25  # for requests under way at a stop; Kubernetes kills after 30
 IDLE_SECONDS = 75  # of a connection; longer than the usual 60 of a load balancer, so that it hangs up first
-HEAD_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -60,9 +59,10 @@ class Listener:
 def run(gateway: Gateway, listener: Listener) -> None:
     """SIGTERM or Ctrl-C closes the port, lets the requests under way finish, and is then raised again."""
     divert_warnings()
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # it reloads an agent; the gateway follows its files by itself
     config = uvicorn.Config(
         make_app(gateway),
-        http=_Connection,
+        http=Connection,
         ws="none",
         lifespan="off",
         log_level="error",
@@ -90,33 +90,6 @@ class _Server(uvicorn.Server):
         done, _ = await asyncio.wait([watching, serving], return_when=asyncio.FIRST_COMPLETED)
         watching.cancel()
         done.pop().result()
-
-
-class _Connection(HttpToolsProtocol):
-    """httptools takes headers of any length, and they come before the token can be checked, so they are counted."""
-
-    _head_bytes: int | None = 0  # None while a body is being read
-
-    def data_received(self, data: bytes) -> None:
-        if self._head_bytes is not None:
-            self._head_bytes += len(data)
-        super().data_received(data)
-        if (self._head_bytes or 0) > HEAD_BYTES and not self.transport.is_closing():
-            self.send_400_response(f"the headers are over the limit of {HEAD_BYTES >> 10} KiB")
-
-    def on_headers_complete(self) -> None:
-        self._head_bytes = None
-        super().on_headers_complete()
-
-    def on_message_complete(self) -> None:
-        self._head_bytes = 0
-        super().on_message_complete()
-
-    def shutdown(self) -> None:
-        """To close a TLS connection takes the client's goodbye, which an idle one never gives."""
-        super().shutdown()
-        if self.scheme == "https" and self.transport.is_closing() and not self.transport.get_write_buffer_size():
-            self.transport.abort()
 
 
 def _check_certificate(cert: Path | None, key: Path | None) -> None:

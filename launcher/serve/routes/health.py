@@ -9,13 +9,11 @@ from starlette.responses import Response
 
 import peerfuse
 from peerfuse.errors import NoQuorum
-from peerfuse.experts.adapters.tensors import Datatype, TensorSpec, datatype_of
-from peerfuse.fusion.tasks import Classification
+from peerfuse.experts.served.tensors import Datatype, TensorSpec, datatype_of
 from peerfuse.launcher.serve.gateway import Gateway
-from peerfuse.launcher.serve.inference import NO_SUCH_MODEL, model_name
 from peerfuse.launcher.serve.messages import Endpoint, json_response
+from peerfuse.launcher.serve.routes.v2 import NO_SUCH_MODEL, VERSION, model_name, with_versions
 from peerfuse.launcher.serve.service import Signature
-from peerfuse.tables.names import typed_labels
 
 NOT_READY = {503: "No quorum"}
 
@@ -37,6 +35,7 @@ class ServerMetadata(BaseModel):
 
 class ModelMetadata(BaseModel):
     name: str
+    versions: list[str]
     platform: str
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
@@ -75,11 +74,13 @@ async def model_metadata(gateway: Gateway, request: Request) -> Response:
     name, signature = model_name(gateway, request), gateway.outlook.signature
     if signature is None:
         raise NoQuorum(f"the columns are not known yet: {gateway.outlook.why_not}")
+    inputs, outputs = _inputs(signature), _outputs(signature)
     return json_response(
-        ModelMetadata(name=name, platform="peerfuse", inputs=_inputs(signature), outputs=_outputs(signature))
+        ModelMetadata(name=name, versions=[VERSION], platform="peerfuse", inputs=inputs, outputs=outputs)
     )
 
 
+MODEL_ERRORS = NOT_READY | NO_SUCH_MODEL
 ENDPOINTS = [
     Endpoint("GET", "/live", live, gives=Liveness, is_open=True),
     Endpoint("GET", "/ready", ready, gives=Readiness, errors=NOT_READY, is_open=True),
@@ -87,8 +88,8 @@ ENDPOINTS = [
     Endpoint("GET", "/v2", server_metadata, gives=ServerMetadata),
     Endpoint("GET", "/v2/health/live", live, gives=Liveness, is_open=True),
     Endpoint("GET", "/v2/health/ready", ready, gives=Readiness, errors=NOT_READY, is_open=True),
-    Endpoint("GET", "/v2/models/{name}", model_metadata, gives=ModelMetadata, errors=NOT_READY | NO_SUCH_MODEL),
-    Endpoint("GET", "/v2/models/{name}/ready", ready, gives=Readiness, errors=NOT_READY | NO_SUCH_MODEL),
+    *with_versions(Endpoint("GET", "/v2/models/{name}", model_metadata, gives=ModelMetadata, errors=MODEL_ERRORS)),
+    *with_versions(Endpoint("GET", "/v2/models/{name}/ready", ready, gives=Readiness, errors=MODEL_ERRORS)),
 ]
 
 
@@ -102,13 +103,9 @@ def _inputs(signature: Signature) -> list[TensorSpec]:
 
 def _outputs(signature: Signature) -> list[TensorSpec]:
     task = signature.task
-    types: dict[str, Datatype] = dict.fromkeys(("prediction", "std", "lower", "upper"), "FP64")
-    if isinstance(task, Classification):
-        classes = typed_labels(task.classes, task.text_labels)
-        types = {"prediction": datatype_of(classes)}
-        types |= dict.fromkeys((f"p_{name}" for name in classes), "FP64")
-    if signature.label_sets:
-        types["label_set"] = "BYTES"
+    nothing: Any = task.no_predictions(0)
+    types = {name: datatype_of(column) for name, column in task.table(nothing).items()}
+    types |= dict.fromkeys(signature.label_sets, "BYTES")
     return _specs({**types, "voters": "INT64", "status": "BYTES"})
 
 

@@ -9,6 +9,7 @@ from pydantic.json_schema import models_json_schema
 import peerfuse
 from peerfuse.launcher.serve.gateway import Gateway
 from peerfuse.launcher.serve.messages import Endpoint, Error
+from peerfuse.launcher.serve.routes.v2 import VERSION
 
 REFERENCE = "#/components/schemas/{model}"
 
@@ -32,7 +33,7 @@ def _operation(endpoint: Endpoint, gateway: Gateway) -> dict[str, Any]:
     operation: dict[str, Any] = {"summary": endpoint.handler.__doc__, "parameters": _parameters(endpoint, gateway)}
     if endpoint.takes:
         operation["requestBody"] = {"required": True, "content": _content(endpoint.takes, endpoint.also)}
-    if not endpoint.is_open and gateway.access.tokens:
+    if not endpoint.is_open and gateway.access.needs_token:
         operation["security"], errors[401] = [{"token": []}], "No token, or a wrong one"
     elif not endpoint.is_open:
         errors[403] = "From another site's page, or under another host name"
@@ -44,8 +45,11 @@ def _operation(endpoint: Endpoint, gateway: Gateway) -> dict[str, Any]:
 
 def _parameters(endpoint: Endpoint, gateway: Gateway) -> list[dict[str, Any]]:
     if "{name}" in endpoint.path:
-        schema = {"type": "string", "enum": [gateway.service.name]}
-        return [{"name": "name", "in": "path", "required": True, "schema": schema}]
+        return [
+            {"name": name, "in": "path", "required": True, "schema": {"type": "string", "enum": [value]}}
+            for name, value in (("name", gateway.service.name), ("version", VERSION))
+            if f"{{{name}}}" in endpoint.path
+        ]
     options = endpoint.query.model_json_schema()["properties"] if endpoint.query else {}
     return [{"name": name, "in": "query", "schema": schema} for name, schema in options.items()]
 

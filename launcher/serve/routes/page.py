@@ -49,7 +49,7 @@ async def status(gateway: Gateway, request: Request) -> Response:
 
 
 async def _file(name: str, media_type: str, gateway: Gateway, request: Request) -> Response:
-    return Response(files(__package__).joinpath(name).read_bytes(), headers=HEADERS, media_type=media_type)
+    return Response(files(__package__).joinpath("static", name).read_bytes(), headers=HEADERS, media_type=media_type)
 
 
 ENDPOINTS = [

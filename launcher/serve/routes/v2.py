@@ -1,6 +1,7 @@
 """The Open Inference Protocol's one route that predicts: tensors to rows, and the columns of `predict` to tensors."""
 
-import math
+import base64
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,20 @@ from starlette.responses import Response
 
 from peerfuse._types import Array
 from peerfuse.errors import InputError
-from peerfuse.experts.adapters.tensors import Tensor, datatype_of
-from peerfuse.launcher.serve import binary
-from peerfuse.launcher.serve.cells import rows_of_columns
-from peerfuse.launcher.serve.gateway import Gateway, aside_if_heavy
-from peerfuse.launcher.serve.limits import Refusal
+from peerfuse.experts.served import binary
+from peerfuse.experts.served.tensors import Tensor, datatype_of
+from peerfuse.launcher.serve.gateway import Gateway, aside_if_heavy, collect_remarks
+from peerfuse.launcher.serve.guards import Refusal
 from peerfuse.launcher.serve.messages import PREDICTION_ERRORS, Endpoint, check, encode, json_response, parse
-from peerfuse.launcher.serve.remarks import collect_remarks
-from peerfuse.launcher.serve.service import Answer, Options
-from peerfuse.tables.grid import MAX_COLUMNS
+from peerfuse.launcher.serve.routes.predict import rows_of_columns
+from peerfuse.launcher.serve.service import Answer, Options, Signature
+from peerfuse.tables.files.grid import MAX_COLUMNS
+from peerfuse.tables.names import no_label
 from peerfuse.tables.rows import Rows
 
 NO_SUCH_MODEL = {404: "No model has that name"}
+VERSION = "1"
+PLAIN_CONTENT = (None, "np", "pd", "str", "datetime")  # the tensor's values are then what they seem
 
 
 class RequestedOutput(BaseModel):
@@ -36,7 +39,7 @@ class InferenceRequest(BaseModel):
     inputs: list[Tensor] = Field(
         min_length=1, max_length=MAX_COLUMNS, description="One tensor for each column, or one for all the rows."
     )
-    outputs: list[RequestedOutput] | None = Field(None, description="By default, all.")
+    outputs: list[RequestedOutput] | None = Field(None, max_length=MAX_COLUMNS, description="By default, all.")
 
 
 class InferenceResponse(BaseModel):
@@ -58,7 +61,12 @@ async def infer(gateway: Gateway, request: Request) -> Response:
         return await aside_if_heavy(body, _write, name, asked, answer, remarks)
 
 
-ENDPOINTS = [
+def with_versions(endpoint: Endpoint) -> list[Endpoint]:
+    """A route of the model, with and without a version in its path."""
+    return [endpoint, replace(endpoint, path=endpoint.path.replace("{name}", "{name}/versions/{version}"))]
+
+
+ENDPOINTS = with_versions(
     Endpoint(
         "POST",
         "/v2/models/{name}/infer",
@@ -68,12 +76,14 @@ ENDPOINTS = [
         also="application/octet-stream",
         errors=PREDICTION_ERRORS | NO_SUCH_MODEL,
     )
-]
+)
 
 
 def model_name(gateway: Gateway, request: Request) -> str:
     if request.path_params["name"] != (name := gateway.service.name):
         raise Refusal(404, f"there is no such model here; this gateway serves {name!r}")
+    if request.path_params.get("version", VERSION) != VERSION:
+        raise Refusal(404, f"the only version of {name!r} here is {VERSION}")
     return name
 
 
@@ -81,14 +91,28 @@ def _read(gateway: Gateway, body: bytes, json_length: str | None) -> tuple[Infer
     head, rest = binary.split(body, json_length)
     asked = parse(InferenceRequest, head)
     gateway.limits.check_table(max(tensor.shape[0] for tensor in asked.inputs))
-    arrays = binary.read_arrays(asked.inputs, rest)
+    arrays = list(map(_decoded, asked.inputs, binary.read_arrays(asked.inputs, rest)))
 
     names = [tensor.name for tensor in asked.inputs]
     signature = gateway.outlook.signature
     has_no_names = signature is not None and not signature.columns
     if len(arrays) == 1 and (has_no_names or arrays[0].size > len(arrays[0])):
         return asked, _rows_of_one(arrays[0])
-    return asked, _rows_of_each(names, arrays)
+    return asked, _rows_of_each(names, arrays, signature)
+
+
+def _decoded(tensor: Tensor, array: Array) -> Array:
+    """MLServer's clients say how they have encoded a tensor."""
+    content_type = (tensor.parameters or {}).get("content_type")
+    if content_type in PLAIN_CONTENT:
+        return array
+    if content_type != "base64":
+        raise InputError(f"the tensor {tensor.name!r} has a content_type that is not base64, str, datetime, np or pd")
+    try:
+        texts = [None if cell is None else base64.b64decode(cell, validate=True).decode() for cell in array.flat]
+    except (ValueError, TypeError):
+        raise InputError(f"the tensor {tensor.name!r} is not UTF-8 text in base64, as its content_type says") from None
+    return np.array(texts, dtype=object).reshape(array.shape)
 
 
 def _rows_of_one(array: Array) -> Rows:
@@ -102,7 +126,7 @@ def _rows_of_one(array: Array) -> Rows:
     return rows_of_columns({str(place): values for place, values in enumerate(columns)}, named=False)
 
 
-def _rows_of_each(names: list[str], arrays: list[Array]) -> Rows:
+def _rows_of_each(names: list[str], arrays: list[Array], signature: Signature | None) -> Rows:
     columns: dict[str, list[Any]] = {}
     count = len(arrays[0])
     for name, array in zip(names, arrays, strict=True):
@@ -111,7 +135,7 @@ def _rows_of_each(names: list[str], arrays: list[Array]) -> Rows:
         if not len(array) == array.size == count:
             raise InputError(f"the column {name!r} has the shape {list(array.shape)}, not [{count}] or [{count}, 1]")
         columns[name] = array.ravel().tolist()
-    return rows_of_columns(columns)
+    return rows_of_columns(columns, signature)
 
 
 def _write(name: str, asked: InferenceRequest, answer: Answer, remarks: list[str]) -> Response:
@@ -131,6 +155,8 @@ def _write(name: str, asked: InferenceRequest, answer: Answer, remarks: list[str
         "rule": answer.rule,
         "contributors": ",".join(answer.contributors),
         "missing": ",".join(answer.missing),
+        "job": answer.provenance.get("job"),
+        "models": encode(answer.provenance["models"]).decode() if answer.provenance else None,
         "warnings": "\n".join(remarks),
     }
     content = {
@@ -147,13 +173,15 @@ def _write(name: str, asked: InferenceRequest, answer: Answer, remarks: list[str
 
 
 def _output(answer: Answer, name: str) -> Array:
-    """A row with no prediction has an empty text, or NaN. For that, classes that are integers become floats."""
+    """A row with no prediction has NaN or, among classes, a value of their type that is none of them."""
+    if name == "unfamiliar" and answer.unfamiliar is not None:
+        return answer.unfamiliar
     if name not in answer.columns:
         raise InputError(f"there is no output {name[:100]!r}; choose from {', '.join(answer.columns)}")
     column = answer.columns[name]
     if name == "voters":
         return column.astype(np.int64)
-    if name != "prediction" or answer.classes is None or column.dtype != object:
+    if (classes := answer.classes.get(name)) is None or column.dtype != object:
         return column
-    is_text = answer.classes.dtype.kind == "U"
-    return np.where(pd.isna(column), "" if is_text else math.nan, column).astype(object if is_text else np.float64)
+    dtype = {"U": object, "b": np.int64}.get(classes.dtype.kind, classes.dtype)
+    return np.where(pd.isna(column), no_label(classes), column).astype(dtype)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from peerfuse import InputError
-from peerfuse.launcher.serve.gathering import Gathering
+from peerfuse.launcher.serve.coalesce import Gathering
 from peerfuse.launcher.serve.service import Answer, Options
 from peerfuse.tables.rows import Rows
 

@@ -15,7 +15,7 @@ from gateways import ROWS, SITES, TOKEN, records, serving, swarm_up, write_swarm
 from helpers import wait_for
 from sklearn.linear_model import BayesianRidge
 
-from peerfuse.tables.reading import read_table
+from peerfuse.tables.files.read import read_table
 
 INFER = "/v2/models/clinics/infer"
 CSV = {"Content-Type": "text/csv"}

@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from gateways import ROWS, TOKEN, records, serving, swarm_up, write_certificate, write_swarm
-from helpers import COMMAND, ROOT, alive, free_port, wait_for
+from helpers import COMMAND, FORMATS, alive, free_port, wait_for
 from psutil import Process
 from sklearn.linear_model import BayesianRidge
 
 import peerfuse
 from peerfuse.agents.config.keys import KeyPair
 from peerfuse.errors import InputError
-from peerfuse.launcher.serve.access import read_tokens
+from peerfuse.launcher.serve.guards import read_tokens
 from peerfuse.launcher.serve.server import Listener
 
-MODEL = ROOT / "tests/formats/2/classes.npz"
+MODEL = FORMATS / "2/classes.npz"
 
 
 def test_a_model_file_over_tls(tmp_path):

@@ -152,7 +152,8 @@ function answerOf({ rows: [row], rule, missing, warnings = [] }) {
   if (status !== "ok") return [element("p", "bad", status)];
   const lines = Object.entries(rule ? { ...details, rule } : details).map(([name, value]) => listItem(name, shown(value)));
   const notes = [...Object.entries(missing).map(([name, why]) => `without ${name}: ${why}`), ...warnings];
-  return [element("p", "prediction", shown(prediction)), element("ul", "list", ...lines), ...notes.map((text) => element("p", "note doubt", text))];
+  const headline = prediction === undefined ? [] : [element("p", "prediction", shown(prediction))]; // several targets have none
+  return [...headline, element("ul", "list", ...lines), ...notes.map((text) => element("p", "note doubt", text))];
 }
 
 $("try").addEventListener("submit", async (event) => {
