@@ -13,7 +13,7 @@ from sklearn.datasets import load_diabetes, load_digits
 from peerfuse._files import write_whole
 from peerfuse._types import Array
 from peerfuse.errors import InputError, one_line
-from peerfuse.tables.reading import read_table
+from peerfuse.tables.files.read import read_table
 
 PROTEIN_URL = "https://archive.ics.uci.edu/ml/machine-learning-databases/00265/CASP.csv"
 PROTEIN_HASH = "sha256:4277cfcb4e91a181746cbc654f001b57951c9e6a80f4f795fdb5c807e0848f40"

@@ -10,9 +10,11 @@ from peerfuse._types import Array
 from peerfuse.errors import InputError
 from peerfuse.experts.adapters.pytorch import TorchModel
 from peerfuse.experts.expert import Expert
-from peerfuse.experts.inputs import Inputs
+from peerfuse.experts.outputs.meaning import Meaning, interpreted
+from peerfuse.experts.outputs.source import ONLY
+from peerfuse.experts.schema.inputs import Inputs
 from peerfuse.experts.trainable import State, Trainable, trainable
-from peerfuse.fusion.train.scaling import Scaling
+from peerfuse.jobs.train.scaling import Scaling
 
 CLASSES = tuple("0123456789")
 BATCH, LEARNING_RATE = 32, 0.002
@@ -58,7 +60,9 @@ class Images:
         return cnn(seed) if self.is_mnist else MLPClassifier(hidden_layer_sizes=(32,), learning_rate_init=0.01)
 
     def learner(self, seed: int) -> Trainable:
-        model = TorchModel(cnn(seed), 784) if self.is_mnist else self.architecture(seed)
+        model = self.architecture(seed)
+        if self.is_mnist:
+            model = interpreted(TorchModel(model, 784), Meaning(kind="logits", outputs=(ONLY,), classes=CLASSES))
         return trainable(Expert(model, "untrained", Inputs(), CLASSES), self.x.shape[1], CLASSES, LEARNING_RATE, seed)
 
     def train_alone(self, rows: Array, seed: int) -> Trainable:

@@ -1,1 +1,1 @@
-"""The `peerfuse` command, with a file for each of its commands."""
+"""The `peerfuse` command. A command that belongs to one folder is in the `cli.py` of that folder."""

@@ -1,15 +1,29 @@
 """peerfuse agent"""
 
-import logging
 import os
 import signal
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from peerfuse.launcher.cli.common import SwarmPath
+from peerfuse.client.display.arguments import SwarmPath
 
+
+class Level(StrEnum):
+    debug = "debug"
+    info = "info"
+    warning = "warning"
+    error = "error"
+
+
+LogLevel = Annotated[
+    Level,
+    typer.Option(
+        envvar="PEERFUSE_LOG_LEVEL", case_sensitive=False, help="`warning` leaves out the two lines for each job."
+    ),
+]
 LogJson = Annotated[bool, typer.Option("--log-json", help="Log one JSON object a line.")]
 HealthFile = Annotated[
     Path | None, typer.Option(envvar="PEERFUSE_HEALTH_FILE", help="Touch this file every 2 s while the process works.")
@@ -24,18 +38,21 @@ def agent(
     name: Annotated[str, typer.Option(help="Which of the swarm file's agents this is.")],
     site: Annotated[Path | None, typer.Option(help="The site's own settings.")] = None,
     log_json: LogJson = False,
-    allow_faults: Annotated[bool, typer.Option("--allow-faults", help="Let listed askers inject faults.")] = False,
+    log_level: LogLevel = Level.info,
+    allow_faults: Annotated[
+        bool, typer.Option("--allow-faults", envvar="PEERFUSE_ALLOW_FAULTS", help="Let listed askers inject faults.")
+    ] = False,
     health_file: HealthFile = None,
     ready_file: ReadyFile = None,
 ) -> None:
     """Run one agent of a deployed swarm. SIGHUP makes it reread its files."""
     handle_signals_early()
     from peerfuse.agents.config.setup import deployed_setup
-    from peerfuse.agents.runtime.logs import start_logging
-    from peerfuse.agents.runtime.process import Agent
-    from peerfuse.agents.runtime.supervisor import Supervisor
+    from peerfuse.agents.process.agent import Agent
+    from peerfuse.agents.process.logs import start_logging
+    from peerfuse.agents.process.supervisor import Supervisor
 
-    start_logging(name, logging.INFO, log_json)
+    start_logging(name, log_level.upper(), log_json)
     running = Agent(lambda: deployed_setup(swarm, name, site), allow_faults)
     print(f"ready: {name}", flush=True)
     running.run(Supervisor(health_file, ready_file))

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from peerfuse.launcher.cli.common import Json, Seed
-from peerfuse.launcher.console import print_json, say
+from peerfuse.client.display.arguments import Json, Seed
+from peerfuse.client.display.console import print_json, say
 from peerfuse.launcher.local import nursery
 
 
@@ -22,7 +22,7 @@ def demo(
     if not output:
         nursery.start_early()
     from peerfuse.launcher.local.demo import print_demo, run_demo, write_demo
-    from peerfuse.launcher.local.folder import require_empty
+    from peerfuse.launcher.local.split import require_empty
 
     if output:
         require_empty(output)

@@ -1,18 +1,20 @@
-"""peerfuse join"""
+"""peerfuse join, and peerfuse leave"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from peerfuse.client.display.arguments import Json, SwarmPath, Target
+from peerfuse.client.display.console import print_json, say
 from peerfuse.errors import InputError
-from peerfuse.launcher.cli.common import Json, Target
-from peerfuse.launcher.console import print_json, say
 
 if TYPE_CHECKING:
     from peerfuse.experts.site import LoadedSite
 
 ROTATING = "Pass the swarm file round. When all have reloaded it, run this again with --retire in place of --rotate."
+JOINED = "Pass the swarm file on. Whoever joins last sends it back to all: start with that copy, by"
+LEFT = "Pass the swarm file round, and reload. A site that has done so no longer deals with {name}."
 RETIRED = "Reload or restart this member, and then pass the swarm file round."
 
 
@@ -28,10 +30,14 @@ def join(
     asker: Annotated[bool, typer.Option("--asker", help="Join as an asker.")] = False,
     relay: Annotated[bool, typer.Option("--relay", help="Join as a relay, at --address.")] = False,
     target: Target = None,
+    swarm_name: Annotated[str | None, typer.Option(help="The swarm's name, which its first member may set.")] = None,
     allow: Annotated[
-        str | None, typer.Option(metavar="JOB,...", help="The site's jobs; predict,evaluate,calibrate by default.")
+        str | None, typer.Option(metavar="JOB,...", help="The site's jobs; with a model, predict,evaluate,calibrate.")
     ] = None,
     proxy: Annotated[str | None, typer.Option(metavar="URL", help="The proxy that the site dials through.")] = None,
+    metrics: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Where the site serves /metrics, /live and /ready.")
+    ] = None,
     site: Annotated[
         Path | None, typer.Option(help="The site file; NAME.toml by default. Settings already in it are kept.")
     ] = None,
@@ -42,17 +48,18 @@ def join(
 ) -> None:
     """Make a key and a site file, try the model, and add the public entry to the swarm file."""
     from peerfuse.agents.config.settings import check_name, split_address
-    from peerfuse.launcher.deploy import joining, rotation
+    from peerfuse.launcher.deploy import join as joining
+    from peerfuse.launcher.deploy import rotation
 
     jobs = None if allow is None else allow.replace(",", " ").split()
     files = {"train_data": train_data and str(train_data), "holdout_data": holdout_data and str(holdout_data)}
-    settings = {k: v for k, v in {"model": model, **files, "allow": jobs, "proxy": proxy}.items() if v is not None}
+    settings = _given(model=model, **files, allow=jobs, proxy=proxy, metrics=metrics)
     if asker and relay:
         raise InputError("a member is an asker or a relay, not both; join twice, under two names")
     if rotate and retire:
         raise InputError("--rotate comes first, and --retire once all have the swarm file that it wrote")
     if rotate or retire:
-        _refuse("when a key is changed", **settings, address=address, target=target, site=site)
+        _refuse("when a key is changed", **settings, address=address, target=target, swarm_name=swarm_name, site=site)
     elif asker or relay:
         _refuse(f"for {'an asker' if asker else 'a relay'}", **settings, site=site, address=address if asker else None)
         if relay and not address:
@@ -69,25 +76,42 @@ def join(
     if rotate or retire:
         joined = rotation.add_key(member) if rotate else rotation.retire_key(member)
     else:
-        joined = joining.join(member, address, target, settings)
+        joined = joining.join(member, address, _given(target=target, name=swarm_name), settings)
 
     if joined.site:
         _say_trial(joined.site)
     say(f"{name} is in {swarm}, with the public key {joined.public_key}")
     if own := [str(path) for path in joined.written if path != swarm]:
         say(f"wrote {' and '.join(own)}, to be kept on this machine")
+    for setting, before in joined.replaced.items():
+        say(f"`{setting}` in {member.site} was {before}; the new one holds for every swarm that uses this site file")
     if joined.incomplete:
         say(f"the swarm can't start yet: {joined.incomplete}")
     start = None if rotate or retire else member.start
-    say(ROTATING if rotate else RETIRED if retire else "Pass the swarm file on. When all are in your copy, run:")
+    say(ROTATING if rotate else RETIRED if retire else JOINED)
     if as_json:
         print_json({"public_key": joined.public_key, "written": list(map(str, joined.written)), "start": start})
     elif start:
         print(start)
 
 
+def leave(swarm: SwarmPath, name: Annotated[str, typer.Option(help="The site, asker or relay that is to go.")]) -> None:
+    """Take a member out of the swarm file. Its key, its site file and its ledger are left where they are."""
+    from peerfuse.launcher.deploy import join as joining
+
+    incomplete = joining.leave(swarm, name)
+    say(f"{name} is no longer in {swarm}")
+    if incomplete:
+        say(f"warning: put this right first, or no member can load the file: {incomplete}")
+    say(LEFT.format(name=name))
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def _refuse(when: str, **options: object) -> None:
-    if given := [name for name, value in options.items() if value is not None]:
+    if given := list(_given(**options)):
         raise InputError(f"--{given[0].replace('_', '-')} has no use {when}; leave it out")
 
 
@@ -102,3 +126,5 @@ def _say_trial(site: "LoadedSite") -> None:
     else:
         say("the model loads; with --holdout-data, the swarm would also know how large its errors are")
     say(f"the site allows {', '.join(sorted(site.allow)) or 'no job'}")
+    if site.expert.model is None and not site.allow:
+        say("to lend its rows, join again with --allow and the jobs that may use them: describe,distill,use_labels")

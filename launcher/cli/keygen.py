@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from peerfuse.launcher.cli.common import Json
-from peerfuse.launcher.console import print_json, say
+from peerfuse.client.display.arguments import Json
+from peerfuse.client.display.console import print_json, say
 
 
 def keygen(

@@ -4,46 +4,49 @@ import os
 import signal
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 import peerfuse
+from peerfuse._features import built_in
+from peerfuse.client.display.console import say
 from peerfuse.errors import PeerfuseError, PeerfuseWarning, one_line
+from peerfuse.launcher.chaos.cli import chaos
 from peerfuse.launcher.cli.agent import agent
-from peerfuse.launcher.cli.calibrate import calibrate
-from peerfuse.launcher.cli.chaos import chaos
 from peerfuse.launcher.cli.demo import demo
 from peerfuse.launcher.cli.deploy import deploy
-from peerfuse.launcher.cli.describe import describe
-from peerfuse.launcher.cli.distill import distill
-from peerfuse.launcher.cli.ensemble import ensemble
-from peerfuse.launcher.cli.evaluate import evaluate
+from peerfuse.launcher.cli.disclosures import disclosures
 from peerfuse.launcher.cli.export import export
-from peerfuse.launcher.cli.join import join
+from peerfuse.launcher.cli.join import join, leave
 from peerfuse.launcher.cli.keygen import keygen
-from peerfuse.launcher.cli.predict import predict
 from peerfuse.launcher.cli.relay import relay
-from peerfuse.launcher.cli.reproduce import reproduce
 from peerfuse.launcher.cli.serve import serve
-from peerfuse.launcher.cli.simulate import simulate
 from peerfuse.launcher.cli.split import split
 from peerfuse.launcher.cli.status import status
-from peerfuse.launcher.cli.train import train
 from peerfuse.launcher.cli.up import up
-from peerfuse.launcher.console import say
+from peerfuse.launcher.local.on_demand import Swarms
+from peerfuse.launcher.reproduce.cli import reproduce
+from peerfuse.launcher.simulate.cli import simulate
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-PANELS = {
-    "Try it": (demo, split),
-    "Ask a swarm": (predict, evaluate, calibrate, describe, serve),
-    "Make one model": (distill, ensemble, train, export),
-    "Run a swarm": (up, join, agent, relay, status, keygen, deploy),
-    "Put it to the test": (chaos, simulate, reproduce),
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"obj": Swarms()}
+)
+PANELS: dict[tuple[str, str], list[Callable[..., None]]] = {  # by who uses them, and what for
+    ("newcomers", "Try it"): [demo, split],
+    ("data scientists", "Ask a swarm"): [],
+    ("data scientists", "Make one model"): [export],
+    ("researchers", "Run a study"): [],
+    ("privacy officers", "Consent and records"): [disclosures],
+    ("operators", "Run a swarm"): [up, join, leave, agent, relay, serve, status, keygen, deploy],
+    ("testers", "Put it to the test"): [chaos, simulate, reproduce],
 }
-for panel, commands in PANELS.items():
+for (users, purpose), commands in PANELS.items():
+    commands[:0] = [feature.load(part) for feature in built_in() for part in feature.commands.get(purpose, ())]
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        first_sentence = (command.__doc__ or "").partition(". ")[0].removesuffix(".")
+        app.command(rich_help_panel=f"For {users}: {purpose.lower()}", short_help=first_sentence)(command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -52,7 +55,7 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+@app.callback(epilog="Start with `peerfuse demo`. `peerfuse COMMAND --help` lists a command's options.")
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:

@@ -9,10 +9,18 @@ from typing import Annotated
 
 import typer
 
+from peerfuse.client.display.arguments import (
+    CalibrationPath,
+    EncoderName,
+    Key,
+    Source,
+    is_model,
+    refuse_for_model,
+    refuse_for_swarm,
+)
 from peerfuse.errors import InputError
-from peerfuse.launcher.cli.common import CalibrationPath, Key, open_swarm, warm_up
-from peerfuse.launcher.cli.source import Source, is_model, refuse_for_model
-from peerfuse.launcher.serve.limits import MEBIBYTE, Limits
+from peerfuse.launcher.local.on_demand import Swarms
+from peerfuse.launcher.serve.guards import MEBIBYTE, Limits
 
 EXTRA = ("httptools", "starlette", "uvicorn")
 
@@ -27,35 +35,40 @@ def serve(
     max_body: Annotated[int, typer.Option(min=1, metavar="MIB", help="Of one request.")] = Limits.body // MEBIBYTE,
     max_rows: Annotated[int, typer.Option(min=1, help="In one request.")] = Limits.rows,
     max_queue: Annotated[int, typer.Option(min=1, help="Predictions under way at once.")] = Limits.queue,
+    access_log: Annotated[Path | None, typer.Option(help="Add a line to this file for each prediction.")] = None,
     calibration: CalibrationPath = None,
     key: Key = None,
+    encoder: EncoderName = None,
 ) -> None:
     """Answer over HTTP: JSON, CSV and the Open Inference Protocol, with metrics and a live page."""
     if not all(map(importlib.util.find_spec, EXTRA)):
         raise InputError('`serve` needs an extra: pip install "peerfuse[serve]"')
-    warm_up(source)
-    from peerfuse.launcher.serve.access import Access, read_tokens
+    Swarms().warm_up(source)
+    from peerfuse.launcher.serve.access_log import AccessLog
     from peerfuse.launcher.serve.gateway import Gateway
+    from peerfuse.launcher.serve.guards import Access
     from peerfuse.launcher.serve.server import Listener, run
     from peerfuse.launcher.serve.service import Service
 
-    access = Access(read_tokens(token_file) if token_file else ())
-    listener = Listener.open(host, port, tls_cert, tls_key, has_tokens=bool(access.tokens))
+    access = Access(token_file)
+    log = AccessLog(access_log) if access_log else None
+    listener = Listener.open(host, port, tls_cert, tls_key, has_tokens=token_file is not None)
 
     service: Service
     if is_model(source):
-        from peerfuse.launcher.serve.model_service import ModelService
+        from peerfuse.launcher.serve.service import ModelService
 
         refuse_for_model(calibration=calibration, key=key)
-        service = ModelService(source)
+        service = ModelService(source, encoder)
     else:
-        from peerfuse.fusion.formats.calibration_file import Calibration
+        from peerfuse.jobs.predict.calibration.file import read_calibration
         from peerfuse.launcher.serve.swarm_service import SwarmService
 
+        refuse_for_swarm(encoder)
         if calibration:
-            Calibration.read(calibration)  # so that a wrong file stops the command, and not each request
-        service = SwarmService(open_swarm(source, key), source, calibration)
+            read_calibration(calibration)  # so that a wrong file stops the command, and not each request
+        service = SwarmService(Swarms().open(source, key), source, calibration)
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with contextlib.closing(service), contextlib.suppress(KeyboardInterrupt):
-        run(Gateway(service, access, Limits(max_body * MEBIBYTE, max_rows, max_queue)), listener)
+        run(Gateway(service, access, Limits(max_body * MEBIBYTE, max_rows, max_queue), log), listener)

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from peerfuse.client.display.arguments import Json, Key, SwarmPath, Via
+from peerfuse.client.display.console import print_json, printable, tree_lines
 from peerfuse.errors import NoQuorum
-from peerfuse.launcher.cli.common import Json, Key, SwarmPath, Via
-from peerfuse.launcher.console import print_json, printable, tree_lines
 
 WATCH_EVERY = 1.0
 
@@ -23,7 +23,7 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show who is up, and whether a prediction would succeed. Exits with 3 if not, or if --via can't be reached."""
-    from peerfuse.client.connecting import connect
+    from peerfuse.connecting import connect
 
     shown, wait_until = None, time.monotonic() + wait
     with connect(swarm, key) as running, contextlib.suppress(KeyboardInterrupt):
@@ -64,15 +64,24 @@ def _print_status(view: dict[str, Any]) -> None:
         lines += [line for name, site in view["sites"].items() for line in _site_lines(name, site)]
         lines += [f"{name} can't be reached from here: {why}" for name, why in view["unreachable"].items()]
         lines += [f"{name} can't reach {other} directly: {why}" for name, other, why in view["links_down"]]
+        lines += [f"the calibration is stale: {why}" for why in view["calibration_stale"]]
     lines += [f"{name} is missing: {why}" for name, why in view["missing"].items()]
     print("\n".join(map(printable, lines)), flush=True)
 
 
 def _site_lines(name: str, site: dict[str, Any]) -> Iterator[str]:
     if site["version"]:
-        yield f"{name} runs peerfuse {site['version']}" + (f", model {site['fingerprint']}" * bool(site["fingerprint"]))
+        model = f", model {site['fingerprint']}" if site["fingerprint"] else ""
+        named = f" ({site['model_version']})" if site["model_version"] else ""
+        yield f"{name} runs peerfuse {site['version']}{model}{named}"
     if site["no_vote"]:
         yield f"{name} would not vote: {site['no_vote']}"
+    if site["reload_failed"]:
+        yield f"{name}'s last reload failed, so its old model and settings stay; its log says why"
+    for relay, why in site["relays_lost"].items():
+        yield f"{name} has lost {relay}: {why}"
+    for other in site["twins"]:
+        yield f"{name} finds that two processes run as {other}; the later is used, and one should be stopped"
     if site["differs"]:
         yield f"{name} has another swarm file: {'; '.join(site['differs'])}"
     if left := site["privacy_left"]:

@@ -6,14 +6,14 @@ import signal
 import sys
 import time
 
+from peerfuse.client.display.arguments import SwarmPath
 from peerfuse.errors import InputError
-from peerfuse.launcher.cli.common import SwarmPath
 
 
 def up(swarm: SwarmPath) -> None:
     """Run a local swarm until stopped. Other commands use it. SIGHUP makes its agents reread their models."""
     from peerfuse.agents.config.settings import SwarmFile, read_settings
-    from peerfuse.client import registry
+    from peerfuse.client import local_registry as registry
     from peerfuse.launcher.local.swarm import LocalSwarm
 
     if read_settings(SwarmFile, swarm).deployed:

@@ -2,8 +2,9 @@
 
 import codecs
 import contextlib
+import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +35,19 @@ class Draft:
         if not (changes := {key: value for key, value in changes.items() if expected.get(key) != value}):
             return
         expected.update(changes)
+        self._edit(lambda text: _edited(text, changes, table))
 
+    def remove(self, section: str, name: str) -> None:
+        """Deletes a member's table."""
+        del self.values[section][name]
+        if not self.values[section]:
+            del self.values[section]
+        self._edit(lambda text: _without(text, section, name))
+
+    def _edit(self, change: Callable[[str], str]) -> None:
+        """The text must then say just what `values` does."""
         with contextlib.suppress(TOMLKitError, tomllib.TOMLDecodeError):
-            self._text = _edited(self._text, changes, table)
+            self._text = change(self._text)
             if repr(_sorted(tomllib.loads(self._text))) == repr(_sorted(self.values)):  # nan != nan
                 return
         raise InputError(f"can't change {self.path} as it is laid out; give each member a table, such as [agents.NAME]")
@@ -70,6 +81,22 @@ def _edited(text: str, changes: Mapping[str, Any], table: tuple[str, ...]) -> st
     else:  # at the very end: anywhere else, it might come between a comment and the table that it is about
         return document.as_string() + "\n" + tomlkit.dumps({section: {name: changes}})
     return document.as_string()
+
+
+def _without(text: str, section: str, name: str) -> str:
+    """Comments stay: to a parser, those above the next table are the end of this one."""
+    document = tomlkit.parse(text)
+    members: Any = document[section]
+    if isinstance(members[name], InlineTable):
+        del members[name]
+        if not members:
+            del document[section]
+        return document.as_string()
+
+    for key in list(members[name]):
+        del members[name][key]
+    header = rf"""(?m)^ *\[ *{section} *\. *(["']?){re.escape(name)}\1 *\].*\n*"""
+    return re.sub(header, "", document.as_string())
 
 
 def _sorted(value: Any) -> Any:

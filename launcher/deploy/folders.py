@@ -14,29 +14,27 @@ import yaml
 
 from peerfuse._files import write_whole
 from peerfuse.agents.config.keys import KeyPair
-from peerfuse.agents.config.settings import SETTINGS_VERSION, AgentSettings, SwarmFile, read_settings, split_address
-from peerfuse.agents.config.setup import own_settings
+from peerfuse.agents.config.settings import SETTINGS_VERSION, SiteFile, SwarmFile, read_settings, split_address
+from peerfuse.agents.config.setup import own_settings, relay_setup
 from peerfuse.errors import InputError
 from peerfuse.launcher.deploy import compose
-from peerfuse.launcher.deploy.containers import PORT, USER, Service
+from peerfuse.launcher.deploy.compose import PORT, USER, Service
 from peerfuse.launcher.deploy.kubernetes import Manifests, name_prefix
-from peerfuse.launcher.deploy.site_folder import site_sources, write_site
+from peerfuse.launcher.deploy.site_folder import extras_of, site_sources, write_site
 
 RESERVED_HOSTS = ("ask", "gateway", "localhost")
-ASKING = [
-    "docker compose run --rm -T ask  # waits for a quorum",
-    "docker compose run --rm -T ask predict /swarm/swarm.toml - < rows.csv",
-]
+ASKING = ["run --rm -T ask  # waits for a quorum", "run --rm -T ask predict /swarm/swarm.toml - < rows.csv"]
 
 
 @dataclass(frozen=True)
 class Parts:
     """Which containers a deployment has. By default, an agent for each site whose settings are in the swarm file."""
 
-    name: str | None = None  # only this agent
-    site: Path | None = None  # its site file
+    name: str | None = None  # only this agent or relay
+    site: Path | None = None  # that agent's site file
     gateway: bool = False
-    gateway_key: Path | None = None
+    key: Path | None = None  # the gateway's if there is one, or else the relay's
+    allow_faults: bool = False
 
 
 def write_deployment(path: Path, out: Path, image: str, kubernetes: bool, parts: Parts | None = None) -> list[str]:
@@ -46,10 +44,11 @@ def write_deployment(path: Path, out: Path, image: str, kubernetes: bool, parts:
         raise InputError(f"{image!r} is not an image name")
     if out.is_file() or any(entry.is_file() for entry in out.rglob("*")):
         raise InputError(f"{out} already has files, maybe keys that are in use; choose another folder with -o")
-    ours, folder = _our_agents(swarm, path, parts), (parts.site or path).parent
+    relays = _our_relays(swarm, path, parts)
+    ours, folder = {} if relays else _our_agents(swarm, path, parts), (parts.site or path).parent
     sources = {name: site_sources(name, agent, folder, swarm.deployed) for name, agent in ours.items()}
-    gateway = _gateway_keys(swarm, parts)
-    hosts = _host_names(list(swarm.agents))
+    gateway = _gateway_keys(swarm, parts, has_relay=bool(relays))
+    hosts = _host_names([*swarm.agents, *relays])
     prefix = name_prefix(swarm.name, swarm.name if "name" in swarm.model_fields_set else str(path.resolve()))
 
     shared = swarm.model_dump(exclude_unset=True, exclude_none=True, exclude={"agents"})
@@ -64,14 +63,8 @@ def write_deployment(path: Path, out: Path, image: str, kubernetes: bool, parts:
         entries = {name: {"address": f"{dialled[name]}:{PORT}", "public_key": keys[name].public} for name in ours}
         askers = {"asker": asker, "gateway": gateway}
         shared["askers"] = {name: {"public_key": pair.public} for name, pair in askers.items() if pair}
-    shared |= {"version": SETTINGS_VERSION, "agents": entries}
-    SwarmFile.model_validate(shared).roster(path.parent)
+    _write_shared(out / "shared", shared | {"version": SETTINGS_VERSION, "agents": entries}, path.parent)
 
-    (out / "shared").mkdir(parents=True, exist_ok=True)
-    if swarm.calibration:
-        shutil.copyfile(path.parent / swarm.calibration, out / "shared/calibration.json")
-        shared["calibration"] = "calibration.json"
-    (out / "shared/swarm.toml").write_text(tomli_w.dumps(shared))
     if not swarm.deployed:
         asker.write(out / "asker/asker.key")
     if gateway:
@@ -79,40 +72,74 @@ def write_deployment(path: Path, out: Path, image: str, kubernetes: bool, parts:
         write_whole(out / "gateway/token", f"{secrets.token_hex(32)}\n".encode(), 0o600)
     services = []
     for name, agent in ours.items():
-        place = out / "sites" / hosts[name]
-        write_site(place, agent, sources[name], keys[name], swarm.deployed)
-        published = split_address(agent.address)[1] if swarm.deployed and agent.address else None
-        services.append(Service(name, hosts[name], place, entries[name].get("address"), published))
+        place, arguments = out / "sites" / hosts[name], compose.agent_arguments(name, parts.allow_faults)
+        write_site(place, name, agent, swarm, sources[name], keys[name])
+        listed = swarm.agents[name].address
+        published = split_address(listed)[1] if swarm.deployed and listed else None
+        services.append(Service(hosts[name], place, arguments, entries[name].get("address"), published, agent.metrics))
+    for name, relay_keys in relays.items():
+        place, address = out / "sites" / hosts[name], swarm.relays[name].address
+        relay_keys.write(place / "secret.key")
+        arguments, published = compose.relay_arguments(name), split_address(address)[1]
+        services.append(Service(hosts[name], place, arguments, address, published, has_state=False))
     user = _hand_over(out)
 
-    token = [f"# The gateway's bearer token is in {quote(str(out / 'gateway/token'))}."] if gateway else []
+    extras = {extra for name, agent in ours.items() for extra in extras_of(name, agent, sources[name], swarm.deployed)}
+    notes = [f"# The gateway's bearer token is in {quote(str(out / 'gateway/token'))}."] if gateway else []
+    notes.append(_how_to_build(image, extras | {"serve"} if gateway else extras))
     if kubernetes:
-        return _write_manifests(out, Manifests(prefix, image), services, with_gateway=bool(gateway)) + token
+        return _write_manifests(out, Manifests(prefix, image), services, with_gateway=bool(gateway)) + notes
     project = compose.project(services, image, user, with_asker=not swarm.deployed, with_gateway=bool(gateway))
-    (out / "docker-compose.yml").write_text(yaml.safe_dump(project, sort_keys=False))
-    return [f"cd {quote(str(out))}", "docker compose up -d", *([] if swarm.deployed else ASKING), *token]
+    program = compose.write_project(out, f"{prefix}-{hosts[parts.name]}" if parts.name else prefix, project)
+    steps = ["up -d", *([] if swarm.deployed else ASKING)]
+    return [f"cd {quote(str(out))}", *(f"{program} {step}" for step in steps), *notes]
 
 
-def _our_agents(swarm: SwarmFile, path: Path, parts: Parts) -> dict[str, AgentSettings]:
+def _write_shared(place: Path, settings: dict[str, Any], folder: Path) -> None:
+    """`folder` is that of the swarm file that the settings came from."""
+    calibration = SwarmFile.model_validate(settings).roster(folder).calibration
+    place.mkdir(parents=True, exist_ok=True)
+    if calibration:
+        shutil.copyfile(calibration, place / "calibration.json")
+        settings = settings | {"calibration": "calibration.json"}
+    (place / "swarm.toml").write_text(tomli_w.dumps(settings))
+
+
+def _how_to_build(image: str, extras: set[str]) -> str:
+    listed = f"[{','.join(sorted(extras))}]" if extras else ""
+    command = f"docker build -t {image} --build-arg EXTRAS={quote(listed)} ."
+    return f"# To build the image with only the extras that this needs, in peerfuse's checkout: {command}"
+
+
+def _our_relays(swarm: SwarmFile, path: Path, parts: Parts) -> dict[str, KeyPair]:
+    """The one that `--name` names, if any."""
+    if parts.name is None or parts.name not in swarm.relays or parts.name in swarm.agents:
+        return {}
+    if parts.site:
+        raise InputError(f"{parts.name} is a relay, which has no site file; leave --site out")
+    key = parts.key if parts.key and not parts.gateway else Path(f"{parts.name}.key")
+    return {parts.name: relay_setup(path, parts.name, key, None).keys}
+
+
+def _our_agents(swarm: SwarmFile, path: Path, parts: Parts) -> dict[str, SiteFile]:
     if parts.site and not parts.name:
         raise InputError("--site needs --name, to say which agent it is for")
     if parts.name:
-        own = own_settings(swarm, path, parts.name, parts.site)
-        return {parts.name: swarm.agents[parts.name].model_copy(update=dict(own))}
+        return {parts.name: own_settings(swarm, path, parts.name, parts.site)}
     ours = {name: own for name, own in swarm.agents.items() if own.model or own.train_data or not swarm.deployed}
     if not ours and not parts.gateway:
         raise InputError(f"{path} gives no agent a `model`; say which to deploy, with --name and --site")
-    return ours
+    return {name: SiteFile(**own.model_dump(exclude={"address", "public_key"})) for name, own in ours.items()}
 
 
-def _gateway_keys(swarm: SwarmFile, parts: Parts) -> KeyPair | None:
-    if parts.gateway_key and not (parts.gateway and swarm.deployed):
-        raise InputError("--key is for the --gateway of a swarm that already has keys; leave it out")
+def _gateway_keys(swarm: SwarmFile, parts: Parts, has_relay: bool) -> KeyPair | None:
+    if parts.key and not (swarm.deployed and (parts.gateway or has_relay)):
+        raise InputError("--key is for a relay, or the --gateway of a swarm that already has keys; leave it out")
     if not parts.gateway:
         return None
     if not swarm.deployed:
         return KeyPair.generate()
-    keys = KeyPair.read(parts.gateway_key) if parts.gateway_key else None
+    keys = KeyPair.read(parts.key) if parts.key else None
     if not keys or not any(keys.public in asker.keys for asker in swarm.roster(Path()).askers.values()):
         raise InputError("the gateway needs the --key of a listed asker; `peerfuse join --asker` makes one")
     return keys
@@ -121,7 +148,7 @@ def _gateway_keys(swarm: SwarmFile, parts: Parts) -> KeyPair | None:
 def _write_manifests(out: Path, manifests: Manifests, services: list[Service], with_gateway: bool) -> list[str]:
     manifests.add_swarm_file(out / "shared")
     for service in services:
-        manifests.add_agent(service)
+        manifests.add_service(service)
     if with_gateway:
         manifests.add_gateway(out / "gateway")
     write_whole(out / "kubernetes.yaml", yaml.safe_dump_all(manifests.documents, sort_keys=False).encode(), 0o600)

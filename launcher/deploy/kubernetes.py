@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from peerfuse.agents.config.settings import split_address
-from peerfuse.launcher.deploy.containers import GATEWAY_PORT, PORT, SERVE, USER, Service
+from peerfuse.launcher.deploy.compose import GATEWAY_PORT, METRICS_PORT, PORT, SERVE, USER, Service
 
 SECRET_BYTES = 700_000  # Kubernetes holds 1 MiB in a Secret
 DNS_LABEL = re.compile(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?")
@@ -30,7 +30,7 @@ class Manifests:
     def add_swarm_file(self, shared: Path) -> None:
         self._add("v1", "ConfigMap", "swarm", data={file.name: file.read_text() for file in shared.iterdir()})
 
-    def add_agent(self, service: Service) -> None:
+    def add_service(self, service: Service) -> None:
         host = service.host
         size = sum(file.stat().st_size for file in service.folder.rglob("*"))
         if size < SECRET_BYTES and all(file.is_file() for file in service.folder.iterdir()):
@@ -39,16 +39,18 @@ class Manifests:
             site = self._claim(f"{host}-files", size)
             self.to_copy[f"{self.prefix}-{host}-files"] = service.folder
 
+        metrics = [{"name": "metrics", "containerPort": METRICS_PORT}] if service.metrics else []
         container = {
-            "name": "agent",
+            "name": service.arguments[0],
             "args": service.arguments,
-            "ports": [{"containerPort": PORT}],
+            "ports": [{"containerPort": PORT}, *metrics],
             "startupProbe": _touched("/tmp/alive") | {"periodSeconds": 2, "failureThreshold": 150},
             "livenessProbe": _touched("/tmp/alive") | {"periodSeconds": 10},
             "readinessProbe": _touched("/tmp/ready") | {"periodSeconds": 5},
             "resources": _resources(512 + (4 * size >> 20)),
         }
-        self._deployment(host, container, {"site": site, "state": self._claim(f"{host}-state", 0)})
+        state = {"state": self._claim(f"{host}-state", 0)} if service.has_state else {}
+        self._deployment(host, container, {"site": site, **state})
 
         # An agent is ready only in a quorum, so the others must be able to reach it before it is.
         ports = [{"port": service.published or PORT, "targetPort": PORT}]

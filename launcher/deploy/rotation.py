@@ -7,7 +7,7 @@ from peerfuse._files import write_whole
 from peerfuse.agents.config.keys import KeyPair
 from peerfuse.errors import InputError
 from peerfuse.launcher.deploy.editing import Draft
-from peerfuse.launcher.deploy.joining import SECTIONS, Joined, Member, Section, listed_keys, locked, open_swarm
+from peerfuse.launcher.deploy.join import SECTIONS, Joined, Member, Section, listed_keys, locked, open_swarm
 
 
 def add_key(member: Member) -> Joined:

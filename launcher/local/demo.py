@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from peerfuse.client.display.console import print_table, tree_lines
 from peerfuse.experiments.data import regression_data
 from peerfuse.experiments.hoang.splits import Split, rmse, train_experts
-from peerfuse.launcher.console import print_table, tree_lines
-from peerfuse.launcher.local.folder import write_swarm_folder
+from peerfuse.launcher.local.split import write_swarm_folder
 from peerfuse.launcher.local.swarm import LocalSwarm
 
 ROWS_EACH, ITERATIONS = 30, 40

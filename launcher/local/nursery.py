@@ -21,6 +21,7 @@ import weakref
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn
 
+from peerfuse._features import built_in
 from peerfuse.errors import InputError, PeerfuseError, one_line
 
 PRELOADED = (
@@ -31,6 +32,9 @@ PRELOADED = (
 PRELOADED_IF_USED = {"torch": "torch._dynamo", "xgboost": "xgboost", "lightgbm": "lightgbm"}
 # Ten agents that each start a thread for every core only get in each other's way.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), "1")
+# A process that has touched CUDA can't fork one that uses it. The nursery is started afresh, whatever the launcher has
+# done, and with this an import that asks whether there is a GPU doesn't touch it.
+LEAVE_CUDA_ALONE = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 PR_SET_PDEATHSIG = 1
 
 
@@ -40,7 +44,8 @@ class Nursery:
     def __init__(self) -> None:
         self._line, theirs = Pipe()
         path = os.pathsep.join(entry or os.getcwd() for entry in sys.path)
-        env = ONE_THREAD | dict(os.environ) | {"PYTHONPATH": path, "ARROW_DEFAULT_MEMORY_POOL": "system"}
+        env = ONE_THREAD | LEAVE_CUDA_ALONE | dict(os.environ)
+        env |= {"PYTHONPATH": path, "ARROW_DEFAULT_MEMORY_POOL": "system"}
         used = [module for library, module in PRELOADED_IF_USED.items() if library in sys.modules]
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(os.getpid()), *used],
@@ -110,6 +115,7 @@ class _Keeper:
         try:
             for module in (*PRELOADED, *modules):
                 importlib.import_module(module)
+            built_in().jobs()
             importlib.import_module("sklearn.utils").check_array([[0.0]])  # a first call scans for plugins
             gc.freeze()  # or the collector's bookkeeping would copy every shared page into every agent
             while True:

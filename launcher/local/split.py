@@ -4,8 +4,10 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 import pandas as pd
+import tomli_w
 from sklearn import ensemble
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
@@ -16,20 +18,74 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from peerfuse._types import Array
+from peerfuse.agents.config.settings import SETTINGS_VERSION
 from peerfuse.errors import InputError, warn
-from peerfuse.launcher.local.folder import write_swarm_folder
+from peerfuse.launcher.local.centres import homes_by
+from peerfuse.tables.files.read import Table
+from peerfuse.tables.files.write import write_table
 from peerfuse.tables.names import label, typed_labels
-from peerfuse.tables.reading import Table
+
+
+def write_swarm_folder(
+    out: Path, target: str | None, sites: dict[str, tuple[Any, Any, Any]], tables: dict[str, pd.DataFrame]
+) -> None:
+    """`sites` maps a name to a model, its training rows and its holdout, each of which may be None."""
+    agents: dict[str, dict[str, str]] = {}
+    for name, (model, train, holdout) in sites.items():
+        (out / name).mkdir(parents=True)
+        agents[name] = {}
+        if model is not None:
+            joblib.dump(model, out / name / "model.joblib")
+            agents[name]["model"] = f"{name}/model.joblib"
+        for kind, frame in (("train", train), ("holdout", holdout)):
+            if frame is not None:
+                write_table(frame, out / name / f"{kind}.csv")
+                agents[name][f"{kind}_data"] = f"{name}/{kind}.csv"
+    for name, frame in tables.items():
+        write_table(frame, out / f"{name}.csv")
+    settings = {"version": SETTINGS_VERSION, **({"target": target} if target else {}), "agents": agents}
+    (out / "swarm.toml").write_text(tomli_w.dumps(settings), "utf-8")
+
+
+def require_empty(out: Path) -> None:
+    if out.is_file() or (out.exists() and any(out.iterdir())):
+        raise InputError(f"{out} is not empty; choose another folder with -o")
+
 
 MIN_ROWS_EACH, MAX_ROWS = 10, 200_000
 MOST_CLASSES = 20  # a whole-number target with more values than this is taken for a quantity
 
 
-def split_table(
-    table: Table, target: str, out: Path, sites: int, skewed: bool, task: str | None, seed: int
+def lend_rows(
+    table: Table, target: str | None, out: Path, sites: int, skewed: bool, seed: int, by: str | None = None
 ) -> dict[str, Any]:
-    target = table.column(target)
-    frame = table.frame.dropna(subset=[target]).sample(frac=1, random_state=seed).head(MAX_ROWS)
+    """Sites with no models, which between them have every row."""
+    if by:
+        homes = homes_by(table, by)
+    elif len(table.frame) < sites:
+        raise InputError(f"{table.source} has too few rows for {sites} sites; lower --sites")
+    else:
+        frame = table.frame.sample(frac=1, random_state=seed)
+        homes = _numbered(frame, _assign(frame, pd.Series(), sites, skewed, "regression", seed), sites)
+    parts = _as_spelled(table).groupby(homes, observed=True)
+    made = {str(name): (None, own, None) for name, own in parts}
+    write_swarm_folder(out, target and table.column(target), made, {})
+    return {"task": None, "sites": {name: {"model": None, "rows": len(own)} for name, (_, own, _) in made.items()}}
+
+
+def _numbered(frame: pd.DataFrame, places: Array, sites: int) -> pd.Series:
+    """Each row's site, as `homes_by` gives it."""
+    return pd.Series(pd.Categorical.from_codes(places, [f"site{index}" for index in range(sites)]), frame.index)
+
+
+def split_table(
+    table: Table, target: str, out: Path, sites: int, skewed: bool, task: str | None, seed: int, by: str | None = None
+) -> dict[str, Any]:
+    target, homes = table.column(target), homes_by(table, by) if by else None
+    if by and table.column(by) == target:
+        raise InputError(f"--by and --target are both {target}, so each site would see one value of it")
+    frame = table.frame if by is None or homes is None else table.frame.loc[homes.index].drop(columns=table.column(by))
+    frame = frame.dropna(subset=[target]).sample(frac=1, random_state=seed).head(MAX_ROWS)
     frame = frame.astype({name: float if kind.kind in "fiub" else object for name, kind in frame.dtypes.items()})
     y, numeric = frame[target], frame[target].dtype.kind == "f"
     task = task or (
@@ -52,18 +108,21 @@ def split_table(
     cut = len(frame) // 8
     spelled = _as_spelled(table).loc[frame.index]
     asked, spare, owned = spelled[: 2 * cut], spelled[2 * cut : 3 * cut], frame[3 * cut :]
-    site_of = _assign(owned[inputs], owned[target], sites, skewed, task, seed)
+    if homes is None:
+        homes = _numbered(owned, _assign(owned[inputs], owned[target], sites, skewed, task, seed), sites)
     made = {}
-    for index in range(sites):
-        own = owned[site_of == index]
+    for index, name in enumerate(homes.cat.categories):
+        own = owned[homes[owned.index] == name]
         train, holdout = own[: len(own) * 4 // 5], own[len(own) * 4 // 5 :]
         if len(own) < MIN_ROWS_EACH or (task == "classification" and train[target].nunique() < 2):
             raise InputError(
-                f"{table.source} has too few rows for {sites} sites: one would get {len(own)}; lower --sites"
+                f"site {name} has too few rows, or classes, for a model; merge it with another, or give --no-models"
+                if by
+                else f"{table.source} has too few rows for {sites} sites: one would get {len(own)}; lower --sites"
             )
         with warnings.catch_warnings(action="ignore"):
             model = make_pipeline(_encoder(train[inputs]), _family(task, index, seed)).fit(train[inputs], train[target])
-        made[f"site{index}"] = model, spelled.loc[train.index], spelled.loc[holdout.index]
+        made[name] = model, spelled.loc[train.index], spelled.loc[holdout.index]
     write_swarm_folder(out, target, made, {"rows": asked.drop(columns=target), "labelled": asked, "calibration": spare})
     return {
         "task": task,

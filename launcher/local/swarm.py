@@ -14,20 +14,21 @@ from typing import Any
 
 import cloudpickle
 
+from peerfuse._features import Feature, with_plugins
 from peerfuse.agents.config.keys import KeyPair
 from peerfuse.agents.config.roster import Peer, Roster
 from peerfuse.agents.config.settings import SwarmFile, check_settings, read_settings
 from peerfuse.agents.config.setup import Setup
-from peerfuse.agents.protocol.faults import Faults
-from peerfuse.agents.runtime.logs import start_logging
-from peerfuse.agents.runtime.process import Agent
+from peerfuse.agents.process.agent import Agent
+from peerfuse.agents.process.logs import start_logging
+from peerfuse.agents.protocol.questions import Faults
 from peerfuse.client.asker_files import Access
 from peerfuse.client.session import Session
 from peerfuse.client.status import glance
-from peerfuse.client.swarm import Swarm
 from peerfuse.errors import InputError, NoQuorum, OutOfTime, one_line
 from peerfuse.experts.site import Site, load_site
 from peerfuse.launcher.local.nursery import take_nursery
+from peerfuse.swarm import Swarm
 
 SILENT = logging.CRITICAL + 1
 JOIN_SECONDS, REJOIN_SECONDS = 60.0, 2.0
@@ -49,7 +50,7 @@ class LocalSwarm(Swarm):
 
     def __init__(self, sites: str | Path | Mapping[str, Any], *, log_level: int = SILENT, **settings: Any) -> None:
         file, self._sites, self._folder = read_sites(sites, settings)
-        self._log_level, self.frozen = log_level, set[str]()
+        self._log_level = log_level
         self._metrics = {name: None if file.deployed else agent.metrics for name, agent in file.agents.items()}
         self._ports = contextlib.ExitStack()
         self._keys = {name: KeyPair.generate() for name in self._sites}
@@ -60,6 +61,7 @@ class LocalSwarm(Swarm):
             peers = {name: Peer(given[name] or self._reserve_port(), keys.public) for name, keys in self._keys.items()}
             roster = file.roster(self._folder, peers, {"local": Peer(None, self.asker_keys.public)})
             super().__init__(Session(Access(roster, self.asker_keys)))
+            self.session.encoder = _encoder_among(self._sites, self._folder)
             self.nursery = take_nursery()
             on_failure.callback(self.close)
             self._pids = self.nursery.start({name: self._recipe(name) for name in self._sites})
@@ -70,9 +72,10 @@ class LocalSwarm(Swarm):
                 )
             on_failure.pop_all()
 
-    def __reduce__(self) -> tuple[type[Swarm], tuple[Session]]:
-        """A copy can ask these agents, from this machine, but they are not its own to stop."""
-        return Swarm, (self.session,)
+    @property
+    def frozen(self) -> set[str]:
+        """The agents that have been frozen and not thawed."""
+        return self._injector.frozen
 
     @property
     def pids(self) -> dict[str, int]:
@@ -86,23 +89,55 @@ class LocalSwarm(Swarm):
         self._ports.close()
 
     def kill(self, name: str, step: int | None = None) -> None:
-        """End that agent's process with SIGKILL: now, or at that `step` of the next job."""
+        """End an agent's process with SIGKILL.
+
+        Args:
+            name: The agent.
+            step: Wait for the next job: 0 is its arrival at the agent, and n is its n-th sum.
+
+        Example:
+            >>> swarm.kill("north", step=1)
+            >>> swarm.predict(rows).missing
+        """
         self._strike(name, "kill", signal.SIGKILL, step)
 
     def freeze(self, name: str, step: int | None = None) -> None:
-        """Stop that agent's process with SIGSTOP: now, or at that `step` of the next job."""
+        """Stop an agent's process with SIGSTOP. The others give it up after `peer_timeout`.
+
+        Args:
+            name, step: As for `kill`.
+
+        Example:
+            >>> swarm.freeze("north")
+        """
         self._strike(name, "freeze", signal.SIGSTOP, step)
         self.frozen.add(name)
 
     def thaw(self, name: str) -> None:
-        """Let a frozen agent go on."""
-        self._strike(name, "thaw", signal.SIGCONT, None)
+        """Let a frozen agent go on.
+
+        Args:
+            name: The agent.
+
+        Example:
+            >>> swarm.thaw("north")
+        """
         self.frozen.discard(name)
-        self._deliver(name, self._faults[name], None)  # what it missed while it was frozen
+        for _ in range(2):  # a freeze that waited for a step may strike just before it is called off
+            self._strike(name, "thaw", signal.SIGCONT, None)
+            with contextlib.suppress(OutOfTime):
+                self._injector.deliver(name, self._injector.faults[name], None)  # what it missed while it was frozen
         self._await_members(name, REJOIN_SECONDS)
 
     def restart(self, name: str) -> None:
-        """Start the agent again from its files, killing it first if it runs. Link and model faults stay in force."""
+        """Start the agent again from its files, killing it first if it runs. Link and model faults stay in force.
+
+        Args:
+            name: The agent.
+
+        Example:
+            >>> swarm.restart("north")
+        """
         self.kill(name)
         self._pids |= self.nursery.start({name: self._recipe(name)})
         self._await_members(name, REJOIN_SECONDS)
@@ -114,19 +149,15 @@ class LocalSwarm(Swarm):
     def _strike(self, name: str, fault: str, number: int, step: int | None) -> None:
         self.session.check_agents(name)
         if step is not None:
-            self._change(name, step, process=fault)
+            self._injector.change(name, step, process=fault)
             return
         self.nursery.signal(name, number)
         if fault == "kill":
             self.frozen.discard(name)
 
-    def _deliver(self, name: str, faults: Faults, step: int | None) -> None:
-        if name not in self.frozen:
-            super()._deliver(name, faults, step)
-
     def _await_members(self, via: str | None, seconds: float) -> list[str]:
         """Until `via` and the agent that is usually asked see all who are running. Returns any they don't."""
-        if any(faults.mute_to for faults in self._faults.values()):
+        if any(faults.mute_to for faults in self._injector.faults.values()):
             return []
         running = set(self.nursery.running()) - self.frozen
         usual = next((name for name in self.session.roster.entry_points if name in running), None)
@@ -162,7 +193,7 @@ class LocalSwarm(Swarm):
             self.session.roster,
             self._keys[name],
             self._metrics[name],
-            self._faults[name],
+            self._injector.faults[name],
             self._log_level,
         )
         try:
@@ -174,6 +205,11 @@ class LocalSwarm(Swarm):
             ) from None
 
 
+def _encoder_among(sites: Mapping[str, Site], folder: Path) -> str | None:
+    name = next((site.encoder for site in sites.values() if site.encoder), None)
+    return None if name is None else str(folder / name if (folder / name).exists() else name)
+
+
 def _make_agent(
     name: str, site: Site, folder: Path, roster: Roster, keys: KeyPair, metrics: str | None, faults: Faults, level: int
 ) -> Agent:
@@ -182,7 +218,10 @@ def _make_agent(
         warnings.simplefilter("ignore")
 
     def load() -> Setup:
-        return Setup(load_site(name, site, roster.target, folder), roster, keys, roster.agents[name].address, metrics)
+        loaded, address = load_site(name, site, roster.target_setting, folder), roster.agents[name].address
+        return Setup(
+            loaded, roster, keys, address, metrics, records="if it can" if site.state_dir else "never", local=True
+        )
 
     return Agent(load, allow_faults=True, faults=faults)
 
@@ -200,5 +239,8 @@ def read_sites(
         return file, given, Path(sites).absolute().parent
     if not isinstance(sites, Mapping) or not sites:
         raise InputError('LocalSwarm takes a swarm file, or models by name, such as {"north": model}')
+    given = {name: site if isinstance(site, Site) else Site(site) for name, site in sites.items()}
+    # The asker can't find these by their names, as it does those that are installed.
+    with_plugins(each for site in given.values() for each in site.plugins or () if isinstance(each, Feature))
     file = check_settings(SwarmFile, settings | {"agents": {name: {} for name in sites}}, "LocalSwarm")
-    return file, {name: site if isinstance(site, Site) else Site(site) for name, site in sites.items()}, Path.cwd()
+    return file, given, Path.cwd()

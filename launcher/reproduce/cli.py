@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from peerfuse._files import write_whole
+from peerfuse.client.display.arguments import Json, Seed
+from peerfuse.client.display.console import print_json, print_table, say
 from peerfuse.errors import InputError
-from peerfuse.launcher.cli.common import Json, Seed
-from peerfuse.launcher.console import print_json, print_table, say
 
 VERMA = ("ensemble", "fusion", "skewed", "times")
 EXPERIMENTS = ("hoang", "verma", *(f"verma-{part}" for part in VERMA))
@@ -40,7 +40,7 @@ def reproduce(
         raise InputError(f"{output} is a file; -o takes a folder")
     import pandas as pd
 
-    from peerfuse.client.report.figures import figure_bytes
+    from peerfuse.client.display.figures import figure_bytes
     from peerfuse.launcher.reproduce import hoang, verma
 
     if paper == "hoang":

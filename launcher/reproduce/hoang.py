@@ -10,12 +10,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from peerfuse._types import Array
-from peerfuse.client.report.figures import BLUE, ORANGE, new_figure
+from peerfuse.client.display.console import say
+from peerfuse.client.display.figures import BLUE, ORANGE, new_figure
 from peerfuse.experiments.data import regression_data
 from peerfuse.experiments.hoang.splits import SIZES, OnlyQueries, Split, pooled_error, rmse, train_experts
-from peerfuse.fusion.distill.imitation import STEPS
-from peerfuse.fusion.distill.surrogate import Surrogate
-from peerfuse.launcher.console import say
+from peerfuse.jobs.distill.kernel.imitation import STEPS
+from peerfuse.jobs.distill.kernel.model import KernelModel
 from peerfuse.launcher.local.swarm import LocalSwarm
 from peerfuse.tables.rows import Rows
 
@@ -43,7 +43,7 @@ def _run(split: Split, seed: int) -> Run:
         model = swarm.distill(split.probes, surrogate="kernel", solver="colbi", iterations=ITERATIONS, seed=seed)
         results = {rule: swarm.predict(split.rows, rule) for rule in ("poe", "gpoe")}
     assert climbed is not None and model.trace is not None
-    surrogate, rows = Surrogate.of(model.stored), Rows.of(split.rows).select(model.stored.info.columns)
+    surrogate, rows = KernelModel.of(model.stored), Rows.of(split.rows).select(model.stored.info.columns)
     phi = surrogate.features(surrogate.encoder(rows))
     imitated = (
         np.array([model.trace[name][..., 0] for name in climbed]) @ phi.T * surrogate.y_scale + surrogate.y_centre

@@ -12,14 +12,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from peerfuse._types import Array
-from peerfuse.client.report.figures import new_figure
+from peerfuse.client.display.console import say
+from peerfuse.client.display.figures import new_figure
 from peerfuse.experiments.data import images
 from peerfuse.experiments.verma.images import BATCH, Images
 from peerfuse.experiments.verma.times import training_times
 from peerfuse.experts.site import Site
-from peerfuse.fusion.formats.model_file import Stored
-from peerfuse.fusion.train.stages import Checkpoint
-from peerfuse.launcher.console import say
+from peerfuse.fusion.runtime.model_file import Stored
+from peerfuse.jobs.train.stages import Checkpoint
 from peerfuse.launcher.local.swarm import LocalSwarm
 
 Outputs = Iterator[tuple[str, pd.DataFrame | Figure]]

@@ -171,6 +171,7 @@ def test_stuck_crashing_unwilling_and_rationed_models():
         assert "12 rows a minute" in wait_for(lambda: swarm.predict(X).missing.get("s02"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1e-9, 1e9])
 def test_masked_answers_equal_plain_ones_also_when_an_agent_dies(unit):
     models = gaussians(5, unit=unit)
@@ -188,6 +189,7 @@ def test_masked_answers_equal_plain_ones_also_when_an_agent_dies(unit):
             swarm.predict(X)
 
 
+@pytest.mark.slow
 def test_an_asker_that_was_idle_past_the_time_out_is_answered():
     with LocalSwarm(gaussians(1), peer_timeout=2) as swarm:
         swarm.predict(X)
@@ -195,6 +197,7 @@ def test_an_asker_that_was_idle_past_the_time_out_is_answered():
         check(swarm.predict(X))
 
 
+@pytest.mark.slow
 def test_the_grid_search_runs_masked_over_a_networkx_graph():
     with LocalSwarm(gaussians(4, OnlyDensity), topology=nx.path_graph(4), masked=True) as swarm:
         result = swarm.predict(pd.DataFrame(X, columns=["a", "b"]), "poe")
@@ -204,6 +207,7 @@ def test_the_grid_search_runs_masked_over_a_networkx_graph():
         swarm.predict(X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_no_agent_outlives_a_script_that_has_no_main_guard(number, tmp_path):
     (tmp_path / "script.py").write_text(
@@ -225,6 +229,7 @@ def test_no_agent_outlives_a_script_that_has_no_main_guard(number, tmp_path):
     wait_for(lambda: not any(map(alive, pids)))
 
 
+@pytest.mark.slow
 def test_members_that_do_not_all_arrive_are_named(monkeypatch):
     monkeypatch.setattr("peerfuse.launcher.local.swarm.JOIN_SECONDS", 0.2)
     alone = SimpleNamespace(tree=SimpleNamespace(members=["s00"]))
@@ -233,6 +238,7 @@ def test_members_that_do_not_all_arrive_are_named(monkeypatch):
         LocalSwarm(gaussians(2))
 
 
+@pytest.mark.slow
 def test_odd_error_text_costs_one_vote_and_a_refitted_site_is_seen(tmp_path):
     class Failing(Gaussian):
         def predict(self, rows, return_std=False):

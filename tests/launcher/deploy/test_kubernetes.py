@@ -27,6 +27,7 @@ def deploy(folder, settings=""):
     return lines, list(yaml.safe_load_all((folder / "out/kubernetes.yaml").read_text()))
 
 
+@pytest.mark.slow
 def test_manifests_fit_the_schemas_and_keep_keys_and_swarms_apart(tmp_path):
     _, documents = deploy(tmp_path / "one")
     for document in {document["kind"]: document for document in documents}.values():

@@ -9,7 +9,7 @@ from peerfuse.agents.config.setup import deployed_setup
 from peerfuse.experts.site import Site, load_site
 from peerfuse.launcher.deploy.folders import write_deployment
 from peerfuse.launcher.local.split import split_table
-from peerfuse.tables.reading import read_table
+from peerfuse.tables.files.read import read_table
 from peerfuse.tables.rows import Rows
 
 
@@ -44,3 +44,18 @@ def test_deploy_takes_the_weights_beside_a_graph_and_a_site_with_no_model(tmp_pa
     assert setup.roster.target_range == (0, np.inf)
     lender = deployed_setup(out / "shared/swarm.toml", "北京", out / "sites/agent-1-agent-1/site.toml").site
     assert lender.train.y == [2]
+
+
+def test_a_deployed_site_s_file_stands_alone(tmp_path):
+    pd.DataFrame({"a": [1], "y": [2]}).to_csv(tmp_path / "t.csv", index=False)
+    agents = "".join(f'[agents.{name}]\ntrain_data = "t.csv"\nallow = ["describe"]\n' for name in "abc")
+    (tmp_path / "swarm.toml").write_text(f'target = "y"\nmasked = true\n{agents}')
+    write_deployment(tmp_path / "swarm.toml", out := tmp_path / "out", "peerfuse", False)
+
+    shared = out / "shared/swarm.toml"
+    edited = (
+        shared.read_text().replace("masked = true", "quorum = 1").replace("[agents.a]", "[agents.a]\nmin_count = 1")
+    )
+    shared.write_text(edited)
+    setup = deployed_setup(shared, "a", out / "sites/a/site.toml")
+    assert (setup.roster.masked, setup.roster.quorum, setup.site.min_count) == (True, 2, 5)
