@@ -19,7 +19,7 @@ from sklearn.base import clone
 
 import peerfuse
 from peerfuse.launcher.local.split import split_table
-from peerfuse.tables.reading import read_table
+from peerfuse.tables.files.read import read_table
 
 TABLES = {"protein": "RMSD", "aimpeak": "speed", "power_plant": "PE", "letter": "letter"}
 

@@ -23,13 +23,12 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from peerfuse.agents.simulation.in_memory import InMemorySwarm
 from peerfuse.experts.site import Site, load_site
-from peerfuse.fusion.in_memory import InMemorySwarm
-from peerfuse.fusion.predict.options import PredictOptions
-from peerfuse.fusion.predict.predict import PREDICT
-from peerfuse.fusion.predictions import Numbers
+from peerfuse.jobs.predict.job import PREDICT
+from peerfuse.jobs.predict.options import PredictOptions
 from peerfuse.launcher.local.split import split_table
-from peerfuse.tables.reading import read_table
+from peerfuse.tables.files.read import read_table
 from peerfuse.tables.rows import Rows
 
 TABLES = {
@@ -64,10 +63,7 @@ def errors(sites, test, target="y"):
     swarm, y, line = swarm_of(sites, target), test[target].to_numpy(), {}
     for name, rule in RULES.items():
         said = ask(swarm, test.drop(columns=target), rule)
-        if isinstance(said, Numbers):
-            line[name] = np.sqrt(np.mean((said.mean - y) ** 2))
-        else:
-            line[name] = np.mean(said.proba.argmax(axis=1) != swarm.facts.task.places(y))
+        line[name] = swarm.facts.task.as_error(said.losses(swarm.facts.task.encode(y)).mean())
     return line
 
 

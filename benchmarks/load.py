@@ -22,7 +22,7 @@ import psutil
 from wide_area import BYTES_PER_SECOND, ROUND_TRIP, wide_area
 
 import peerfuse
-from peerfuse.client.async_swarm import AsyncSwarm
+from peerfuse.async_swarm import AsyncSwarm
 
 
 class Slow:

@@ -20,13 +20,14 @@ import psutil
 from floor import floor
 
 import peerfuse
-from peerfuse.agents.protocol.link import HEADER, WHOLE
-from peerfuse.agents.protocol.messages import Term, decode
-from peerfuse.agents.simulation.asking_errands import predicting
+from peerfuse.agents.protocol.codec import decode
+from peerfuse.agents.protocol.links.link import HEADER, WHOLE
+from peerfuse.agents.protocol.messages import Term
 from peerfuse.agents.simulation.sites import line_swarm
-from peerfuse.agents.simulation.trial import check_answer
-from peerfuse.fusion.predict.options import PredictOptions
-from peerfuse.fusion.predict.predict import PREDICT
+from peerfuse.jobs.predict.errands import predicting
+from peerfuse.jobs.predict.job import PREDICT
+from peerfuse.jobs.predict.options import PredictOptions
+from peerfuse.launcher.simulate.trial import check_answer
 from peerfuse.tables.rows import Rows
 from peerfuse.topology.tree import Tree
 

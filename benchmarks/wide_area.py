@@ -15,6 +15,7 @@ import tomli_w
 from common import COMMAND
 
 import peerfuse
+from peerfuse.jobs.study.approval import approve
 
 ROUND_TRIP, BYTES_PER_SECOND = 0.1, 1.25e6
 PACKET = 4096
@@ -60,8 +61,11 @@ def _keygen(path):
 
 
 @contextlib.contextmanager
-def wide_area(folder, count=3):
-    """The first sites of the local swarm in `folder`. Gives a function that connects to them."""
+def wide_area(folder, count=3, study=None):
+    """The first sites of the local swarm in `folder`. Gives a function that connects to them.
+
+    Each has approved the `study`, if there is one.
+    """
     local = tomllib.loads((folder / "swarm.toml").read_text())
     with tempfile.TemporaryDirectory() as home, contextlib.ExitStack() as stack:
         swarm_file, asker_key, agents = Path(home, "swarm.toml"), Path(home, "asker.key"), {}
@@ -75,10 +79,12 @@ def wide_area(folder, count=3):
                 "listen": f"127.0.0.1:{port}",
                 "public_key": _keygen(Path(home, f"{name}.key")),
                 "secret_key": f"{name}.key",
-                "allow": ["predict", "distill", "use_labels", "forest"],
+                "allow": ["predict", "distill", "use_labels", "forest", "study"],
             }
+        if study:
+            approve(Path(home, "state"), study)
         askers = {"asker": {"public_key": _keygen(asker_key)}}
-        swarm_file.write_text(tomli_w.dumps({"target": local["target"], "agents": agents, "askers": askers}))
+        swarm_file.write_text(tomli_w.dumps(local | {"agents": agents, "askers": askers}))
 
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         processes = [subprocess.Popen([*COMMAND, "agent", swarm_file, "--name", name], **pipes) for name in agents]
