@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
-FOLDERS := agents client experiments experts fusion launcher tables topology
+FOLDERS := agents client experiments experts fusion jobs launcher tables topology
+RELEASES := e9531f7 b63655f # 0.1 and 0.2
 
 # The tests start hundreds of processes, and each would compile the package afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test check bench links clean
+.PHONY: demo test check docs bench links clean
 
 demo: .venv/installed
 	$(BIN)/peerfuse demo
@@ -19,14 +20,21 @@ check: .venv/installed-dev links
 	$(BIN)/mypy
 	PYTHONPATH=.links $(BIN)/lint-imports --no-cache --no-logo
 
+docs: .venv/installed-docs links
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+	@echo "Open build/site/index.html; or, for its search, run $(BIN)/mkdocs serve"
+
 bench: .venv/installed-dev .venv-flower/installed .venv-serving/installed
 	$(BIN)/pip install --quiet --group bench
 	$(BIN)/python benchmarks/speed.py $(ARGS)
+	$(BIN)/python benchmarks/releases.py $(RELEASES)
+	$(BIN)/python benchmarks/releases.py $(RELEASES) --busy 4
 	$(BIN)/python benchmarks/faults.py
 	$(BIN)/python benchmarks/load.py
 	$(BIN)/python benchmarks/gateway.py
 	$(BIN)/python benchmarks/forest.py $(DATA:%=--data-dir %)
 	$(BIN)/python benchmarks/privacy.py $(DATA:%=--data-dir %)
+	$(BIN)/python benchmarks/studies.py $(DATA:%=--data-dir %)
 
 # Flower and MLServer pin other versions of our dependencies, so each gets an environment of its own.
 .venv-serving/installed: .venv/installed-dev
@@ -51,7 +59,11 @@ links:
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --editable ".[onnx,privacy,serve]" --group dev
+	$(BIN)/pip install --quiet --editable ".[onnx,privacy,serve,sql]" --group dev
+	touch $@
+
+.venv/installed-docs: .venv/installed
+	$(BIN)/pip install --quiet --group docs
 	touch $@
 
 clean:

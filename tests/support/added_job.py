@@ -1,15 +1,14 @@
-"""A careless job that peerfuse doesn't have: this file, and the line in `Model`. It checks nothing."""
+"""A careless job that peerfuse doesn't have: a plug-in that checks nothing."""
 
 import sys
 
 import numpy as np
-from helpers import Gaussian
 
 from peerfuse import InputError, NoQuorum
 from peerfuse._types import Frozen
-from peerfuse.fusion import jobs
 from peerfuse.fusion.runtime.job import Job, Masks
 from peerfuse.fusion.runtime.steps import Sum, add_up, compute, gather
+from peerfuse.plugins import Discloses, Feature
 
 
 class Options(Frozen):
@@ -66,12 +65,5 @@ def show_labels(me, facts, options):
     return Labels(by_site=labels, extra=EXTRAS.get(options.mischief))
 
 
-SHOW_LABELS = Job("labels", Options, Labels, permission="train", masks=Masks("refused"), method=show_labels)
-
-
-class Model(Gaussian):
-    """Unpickling it puts the line in the table of the agent that runs it."""
-
-    def __setstate__(self, state):
-        vars(self).update(state)
-        jobs.JOBS.append(SHOW_LABELS)
+SHOW_LABELS = Job("labels", Options, Labels, permission="labels", masks=Masks("refused"), method=show_labels)
+FEATURE = Feature("labels", permissions={"labels": Discloses("its labels")}, jobs={"labels": SHOW_LABELS})

@@ -1,10 +1,9 @@
-"""A rule that peerfuse doesn't have: this file, and the line in `Model`."""
+"""A plug-in with a rule that peerfuse doesn't have, and adapters for models that it can't open."""
 
 import numpy as np
 from helpers import Gaussian
 
-from peerfuse.fusion.rules import table
-from peerfuse.fusion.rules.base import SummedRule
+from peerfuse.plugins import Feature, SummedRule
 
 
 class InverseStd(SummedRule):
@@ -19,9 +18,12 @@ class InverseStd(SummedRule):
         return total[1] / total[0], total[2] / total[0]
 
 
-class Model(Gaussian):
-    """Unpickling it puts the line in the table of the agent that runs it."""
+class Sealed:
+    """Of a library that has no `predict`."""
 
-    def __setstate__(self, state):
-        vars(self).update(state)
-        table.RULES.append(InverseStd())
+    def __init__(self, number):
+        self.inside = Gaussian(number)
+
+
+ADAPTERS = {"added_rule": lambda model: model.inside, ".seed": lambda path: Gaussian(int(path.read_text()))}
+FEATURE = Feature("inverse_std", rules={"inverse_std": InverseStd()}, adapters=ADAPTERS)

@@ -5,13 +5,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+from helpers import regression_table
+from sklearn.ensemble import RandomForestRegressor
 
 from peerfuse import Site
 from peerfuse.agents.protocol.messages import Cost
-from peerfuse.client.distillation import Distillation
-from peerfuse.client.distilled_models import Request, make_model
 from peerfuse.client.estimator import as_estimator
-from peerfuse.fusion.distill.sources import Teaching
+from peerfuse.jobs.distill.run import Distillation, Request
+from peerfuse.jobs.distill.samples import DistillOptions
+from peerfuse.jobs.distill.surrogates import make_model
 from peerfuse.tables.rows import Rows
 
 
@@ -27,11 +29,13 @@ class Direct:
         return self.swarm.ask(job, options), SimpleNamespace(members=sorted(self.swarm.sites), missing={}, cost=Cost())
 
 
-def distil(swarm, surrogate="auto", probes=None, use_labels=False, before_job=None, **request):
+def distil(swarm, surrogate="auto", probes=None, use_labels=False, before_job=None, texts=(), deadline=1e6, **request):
+    """However slow the machine, the default deadline cuts no stage short."""
     rows = None if probes is None else Rows.of(probes)
-    teaching = Teaching(rows=rows, use_labels=use_labels, run=secrets.token_hex())
-    distillation = Distillation(Direct(swarm, before_job), None, teaching)
-    return as_estimator(make_model(distillation, Request(surrogate, **request), swarm.facts, 120))
+    options = DistillOptions(rows=rows, use_labels=use_labels, texts=texts, run=secrets.token_hex())
+    connection, request = Direct(swarm, before_job), Request(surrogate, **request)
+    run = Distillation(connection, None, options, request, swarm.facts, swarm.survey.profiles, deadline)
+    return as_estimator(make_model(run))
 
 
 def shops(count, seed=0):
@@ -62,3 +66,13 @@ def lenders(table, parts=3, holdout=None, **settings):
         )
         for part in range(parts)
     }
+
+
+def forest_sites(skewed, count=10):
+    table = regression_table(300 * count)
+    sites = {}
+    for index, part in enumerate(np.array_split(table.a.argsort() if skewed else table.index, count)):
+        own = table.iloc[np.sort(part)]
+        model = RandomForestRegressor(10, random_state=0).fit(own[:240].drop(columns="y"), own.y[:240])
+        sites[f"s{index}"] = Site(model, train_data=own[:240], holdout_data=own[240:])
+    return sites

@@ -25,7 +25,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import peerfuse
-from peerfuse.client import registry
+from peerfuse.client import local_registry as registry
 
 SERVING_ENV = Path(os.environ.get("PEERFUSE_SERVING_ENV", ROOT / ".venv-serving")).absolute()
 needs_serving_env = pytest.mark.skipif(

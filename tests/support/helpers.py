@@ -12,13 +12,14 @@ import pandas as pd
 import psutil
 from scipy import stats
 
+from peerfuse.agents.simulation.in_memory import InMemorySwarm
 from peerfuse.experts.site import Site, load_site
-from peerfuse.fusion.in_memory import InMemorySwarm
-from peerfuse.fusion.predict.options import Cigar, PredictOptions
-from peerfuse.fusion.predict.predict import PREDICT
+from peerfuse.jobs.predict.job import PREDICT
+from peerfuse.jobs.predict.options import Cigar, PredictOptions
 from peerfuse.tables.rows import Rows
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
+FORMATS = ROOT / "tests/released/formats"
 COMMAND = [sys.executable, "-P", "-m", "peerfuse"]
 
 
@@ -118,4 +119,4 @@ def free_port():
 
 
 def with_test_modules():
-    return os.environ | {"PYTHONPATH": str(ROOT / "tests"), "OMP_NUM_THREADS": "1"}
+    return os.environ | {"PYTHONPATH": str(ROOT / "tests/support"), "OMP_NUM_THREADS": "1"}

@@ -14,7 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
-from peerfuse.experts.adapters.to_onnx import import_skl2onnx
+from peerfuse.experts.onnx.convert import import_skl2onnx
 
 LEVELS = {
     "count": [0, 1, 2, 5],

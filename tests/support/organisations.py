@@ -9,7 +9,9 @@ import threading
 import joblib
 import numpy as np
 import tomli_w
+import urllib3
 from helpers import COMMAND, Gaussian, free_port, product, some_rows, wait_for, with_test_modules
+from prometheus_client.parser import text_string_to_metric_families
 
 import peerfuse
 from peerfuse.agents.config.keys import KeyPair
@@ -154,3 +156,13 @@ class Organisations:
 def wait_for_more(seen, count=20):
     enough = len(seen) + count
     wait_for(lambda: len(seen) >= enough)
+
+
+def get(address, path):
+    return urllib3.request("GET", f"http://{address}{path}", retries=False)
+
+
+def metric(address, name, **labels):
+    families = text_string_to_metric_families(get(address, "/metrics").data.decode())
+    samples = [each for family in families for each in family.samples if each.name == f"peerfuse_{name}"]
+    return sum(each.value for each in samples if labels.items() <= each.labels.items())

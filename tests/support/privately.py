@@ -9,10 +9,10 @@ from scipy.special import expit
 from peerfuse import Site
 from peerfuse.agents.protocol.messages import Cost
 from peerfuse.client.estimator import as_estimator
-from peerfuse.client.private_forest import PrivateForest
-from peerfuse.fusion.private import gaussian
-from peerfuse.fusion.private.public import Knowledge, settle_public
+from peerfuse.fusion.budget import gaussian
 from peerfuse.fusion.runtime.packing import open_parcel
+from peerfuse.jobs.distill.private.ask import PrivateForest
+from peerfuse.jobs.distill.private.public import Knowledge, settle_public
 
 COLUMNS = {"age": [0, 120], "ward": ["east", "north", "south"], "dose": [0, 10]}
 ILL = Knowledge(COLUMNS, "ill", classes=("no", "yes"))
