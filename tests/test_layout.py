@@ -59,6 +59,11 @@ def test_the_protocol_imports_no_feature():
     assert subprocess.check_output([sys.executable, "-P", "-c", program], text=True).strip() == "[]"
 
 
+def test_a_swarm_that_only_predicts_imports_no_matplotlib():
+    program = "import sys; from peerfuse import LocalSwarm; print('matplotlib' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-P", "-c", program], text=True).strip() == "False"
+
+
 @pytest.mark.parametrize("name", QUESTIONS)
 def test_each_method_shows_itself_and_has_its_async_twin(name):
     method, twin = getattr(peerfuse.LocalSwarm, name), getattr(AsyncSwarm, name)

@@ -1,7 +1,9 @@
 """The look that all figures share, and drawing a tree."""
 
+import base64
 import io
 from collections.abc import Iterable, Sequence
+from html import escape
 from typing import Any
 
 import matplotlib as mpl
@@ -29,6 +31,12 @@ def figure_bytes(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, dpi=110, metadata={"Software" if kind == "png" else "Creator": None})
     return buffer.getvalue()
+
+
+def image(figure: Figure, description: str) -> str:
+    """As a part of a page."""
+    data = base64.b64encode(figure_bytes(figure, "svg")).decode()
+    return f'<img alt="{escape(description)}" src="data:image/svg+xml;base64,{data}">'
 
 
 def draw_tree(axes: Any, root: str, edges: Iterable[Sequence[str]]) -> None:

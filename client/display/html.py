@@ -1,14 +1,10 @@
 """The parts of an HTML file that loads nothing and runs nothing. Each takes plain text, and escapes it."""
 
-import base64
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from html import escape
 
 import pandas as pd
-from matplotlib.figure import Figure
-
-from peerfuse.client.display.figures import figure_bytes
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """
@@ -68,11 +64,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], strong: Colle
         cells = "".join(f"<td>{escape(_cell(value))}</td>" for value in row)
         lines.append(f"<tr class=strong>{cells}</tr>" if place in strong else f"<tr>{cells}</tr>")
     return "<div class=wide><table>" + "\n".join(lines) + "</table></div>"
-
-
-def image(figure: Figure, description: str) -> str:
-    data = base64.b64encode(figure_bytes(figure, "svg")).decode()
-    return f'<img alt="{escape(description)}" src="data:image/svg+xml;base64,{data}">'
 
 
 def _cell(value: object) -> str:

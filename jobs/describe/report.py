@@ -6,8 +6,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from peerfuse.client.display.figures import BLUE, new_figure
-from peerfuse.client.display.html import heading, image, note, page, paragraph, table, verdict
+from peerfuse.client.display.figures import BLUE, image, new_figure
+from peerfuse.client.display.html import heading, note, page, paragraph, table, verdict
 from peerfuse.jobs.describe.ask import as_tables, oddities_in_words, shares_of
 from peerfuse.jobs.describe.job import Description, Summary
 

@@ -3,7 +3,7 @@
 from matplotlib.figure import Figure
 
 from peerfuse.client.display import html
-from peerfuse.client.display.figures import BLUE, GREY, ORANGE, new_figure
+from peerfuse.client.display.figures import BLUE, GREY, ORANGE, image, new_figure
 from peerfuse.launcher.chaos.summary import Outcome, Summary
 
 LOOKS: dict[Outcome, tuple[str, str, float]] = {  # the legend's words, the colour and the size
@@ -27,7 +27,7 @@ def report_page(summary: Summary, title: str) -> str:
         html.verdict(f"The swarm failed the test ({failures})." if failures else "No wrong answer, and no hang."),
         *map(html.paragraph, summary.sentences()),
         html.heading("Each answer"),
-        html.image(_figure(summary), "The latency and the voters of each answer, over time"),
+        image(_figure(summary), "The latency and the voters of each answer, over time"),
         html.note("A dot is a job, at the time when it was asked. A line is a step of the timeline."),
         html.heading("Timeline and recovery"),
         html.table(["step", "at (s)", "fault", "answering again after (s)"], steps),

@@ -10,8 +10,8 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from peerfuse._types import Array
-from peerfuse.client.display.figures import BLUE, GREY, ORANGE, draw_tree, new_figure
-from peerfuse.client.display.html import heading, image, note
+from peerfuse.client.display.figures import BLUE, GREY, ORANGE, draw_tree, image, new_figure
+from peerfuse.client.display.html import heading, note
 from peerfuse.fusion.tasks import Numbers, Predictions
 from peerfuse.fusion.tasks.metrics import Metric
 from peerfuse.fusion.tasks.regression import ranges

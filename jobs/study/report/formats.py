@@ -8,6 +8,7 @@ import pandas as pd
 from pydantic_core import to_json
 
 from peerfuse.client.display import html
+from peerfuse.client.display.figures import image
 from peerfuse.jobs.study.report.run import Report, Section
 from peerfuse.jobs.study.results.base import Described
 from peerfuse.tables.files.write import workbook_bytes
@@ -69,7 +70,7 @@ def as_page(report: Report) -> bytes:
             yield html.facts(_header(section, result))
             yield html.table(list(shown), shown.to_numpy())
             yield from map(html.paragraph, section.tests)
-            yield html.image(result.plot(), section.title)
+            yield image(result.plot(), section.title)
             yield from map(html.note, result.about.remarks)
 
         header, *rows = _site_rows(report)
