@@ -60,11 +60,13 @@ class Membership:
         self.records[record.name] = record
         return True
 
-    def reachable(self, without: Collection[str] = ()) -> set[str]:
+    def reachable(self, without: Collection[str] = (), over: nx.Graph | None = None) -> set[str]:
+        """By any links that work, or only by those that are also in `over`."""
         found, edge = {self.name}, [self.name]
         while edge:
-            for other in self._linked(edge.pop()):
-                if other not in found and other not in without:
+            name = edge.pop()
+            for other in self._linked(name):
+                if other not in found and other not in without and (over is None or over.has_edge(name, other)):
                     found.add(other)
                     edge.append(other)
         return found

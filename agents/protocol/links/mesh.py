@@ -54,6 +54,7 @@ class Mesh:
         self._newcomers: set[str] = set()  # neighbours that are owed every record
         self._gossip_at, self._repair_at = math.inf, math.inf
         self._calm_until: float | None = None  # while a swarm starts, everyone is missing; probing would only slow it
+        self._most_members = 1  # the calm lasts while this grows
         self._open_standing(now)
 
     @property
@@ -153,6 +154,9 @@ class Mesh:
         """Who is in reach now. Those who have just dropped out are dialled at once, in case only links failed."""
         if self._seen_version != self.version:
             self._seen_version, before, self.members = self.version, self.members, self.view.reachable()
+            if len(self.members) > self._most_members and now < (self._calm_until or 0):
+                self._most_members = len(self.members)
+                self._repair_at = self._calm_until = now + PROBE_LIFE
             if before != self.members:
                 self.changed_at = now
                 self._repair_at = min(self._repair_at, max(now + REPAIR_EVERY, self._calm_until or 0))
@@ -195,6 +199,8 @@ class Mesh:
 
     def _joins_the_swarm(self, peer: str) -> bool:
         """Whether the link to it is needed to join what the standing links leave apart."""
+        if peer in self.view.reachable(over=self.roster.standing):
+            return False
         return bool(self.view.working_links(self.roster.standing).has_edge(self.name, peer))
 
     def _silence(self, peer: str) -> str:
