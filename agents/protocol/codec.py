@@ -67,7 +67,7 @@ def decode(data: bytes) -> Message | Repeat:
     except (ValueError, TypeError, IndexError, struct.error):
         raise WireError("malformed header") from None
 
-    value = unpack(data)
+    value = unpack(data, any_depth=True)
     if type(value) is not list or not value or type(value[0]) is not int or not 0 <= value[0] < len(KINDS):
         raise WireError("unknown kind of message")
     try:

@@ -76,8 +76,8 @@ def pack(value: Any, with_old: bool = False) -> bytes:
     return b"".join([_LENGTH.pack(len(head)), head, bytes(-len(head) % 8), *buffers])
 
 
-def unpack(data: bytes | memoryview) -> Any:
-    """Arrays are read-only views of `data`."""
+def unpack(data: bytes | memoryview, any_depth: bool = False) -> Any:
+    """Arrays are read-only views of `data`. `any_depth` is for a caller that checks the value against a fixed shape."""
 
     def array(code: int, reference: bytes) -> Any:
         dtype, offset, *shape = _REFERENCE[len(reference) // 8 - 2].unpack(reference)
@@ -93,7 +93,8 @@ def unpack(data: bytes | memoryview) -> Any:
         value = msgpack.unpackb(head := bytes(data[8 : 8 + length]), ext_hook=array)
     except (ValueError, TypeError, IndexError, OverflowError, struct.error, msgpack.UnpackException) as error:
         raise WireError(f"unreadable message: {type(error).__name__}") from None
-    if length > 256 or len(head.translate(None, _NOT_BOXES)) > MAX_NESTING:  # or else it can't be too deep
+    most_boxes = len(head.translate(None, _NOT_BOXES))
+    if most_boxes > (MAX_ITEMS if any_depth else MAX_NESTING):
         _check_nesting(value)
     return value
 
