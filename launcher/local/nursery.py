@@ -1,7 +1,7 @@
 """The process that local agents are forked from, and that takes them all with it when the launcher ends.
 
 It imports the heavy libraries once, so that an agent starts in milliseconds and shares their memory. It holds no
-sockets of the swarm and runs no model. Pickle is used only between a launcher and the processes that it started.
+sockets of the swarm and runs no site's model. Pickle is used only between a launcher and the processes that it started.
 """
 
 import contextlib
@@ -18,6 +18,7 @@ import threading
 import traceback
 import warnings
 import weakref
+from collections.abc import Iterable
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn
 
@@ -25,6 +26,7 @@ from peerfuse._features import built_in
 from peerfuse.errors import InputError, PeerfuseError, one_line
 
 PRELOADED = (
+    "encodings.idna",
     "peerfuse.launcher.local.swarm",
     *(f"sklearn.{part}" for part in ("compose", "ensemble", "gaussian_process", "linear_model", "neural_network")),
 )
@@ -103,7 +105,18 @@ def _stop(owner: int, line: Connection, process: "subprocess.Popen[bytes]") -> N
         process.wait()
 
 
-class _Keeper:
+def warm_up(modules: Iterable[str] = ()) -> None:
+    """Do once, for all agents, what is slow only the first time: imports, patterns, and the libraries' lookups."""
+    for module in (*PRELOADED, *modules):
+        importlib.import_module(module)
+    built_in().jobs()
+    stand_in = importlib.import_module("sklearn.linear_model").LinearRegression().fit([[0.0], [1.0]], [0.0, 1.0])
+    sites = importlib.import_module("peerfuse.experts.site")
+    sites.load_site("stand-in", sites.Site(stand_in), None)
+    importlib.import_module("peerfuse.agents.config.settings").split_address("127.0.0.1:1")
+
+
+class Keeper:
     """The nursery's own side."""
 
     def __init__(self, line: Connection, launcher: int) -> None:
@@ -113,10 +126,7 @@ class _Keeper:
     def serve(self, modules: list[str]) -> NoReturn:
         signal.signal(signal.SIGTERM, lambda *_: self._end())
         try:
-            for module in (*PRELOADED, *modules):
-                importlib.import_module(module)
-            built_in().jobs()
-            importlib.import_module("sklearn.utils").check_array([[0.0]])  # a first call scans for plugins
+            warm_up(modules)
             gc.freeze()  # or the collector's bookkeeping would copy every shared page into every agent
             while True:
                 self._wait_for(self._line.fileno())
@@ -209,4 +219,4 @@ def _run_agent(name: str, recipe: bytes, report: int, gate: int) -> NoReturn:
 
 
 if __name__ == "__main__":
-    _Keeper(Connection(int(sys.argv[1])), int(sys.argv[2])).serve(sys.argv[3:])
+    Keeper(Connection(int(sys.argv[1])), int(sys.argv[2])).serve(sys.argv[3:])

@@ -60,6 +60,7 @@ class LocalSwarm(Swarm):
             given = {name: None if file.deployed else agent.address for name, agent in file.agents.items()}
             peers = {name: Peer(given[name] or self._reserve_port(), keys.public) for name, keys in self._keys.items()}
             roster = file.roster(self._folder, peers, {"local": Peer(None, self.asker_keys.public)})
+            _ = roster.entry_points  # worked out once, and not in each agent
             super().__init__(Session(Access(roster, self.asker_keys)))
             self.session.encoder = _encoder_among(self._sites, self._folder)
             self.nursery = take_nursery()
