@@ -22,14 +22,8 @@ from collections.abc import Iterable
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn
 
-from peerfuse._features import built_in
 from peerfuse.errors import InputError, PeerfuseError, one_line
 
-PRELOADED = (
-    "encodings.idna",
-    "peerfuse.launcher.local.swarm",
-    *(f"sklearn.{part}" for part in ("compose", "ensemble", "gaussian_process", "linear_model", "neural_network")),
-)
 # If the launcher has imported one of these, its models most likely need it.
 PRELOADED_IF_USED = {"torch": "torch._dynamo", "xgboost": "xgboost", "lightgbm": "lightgbm"}
 # Ten agents that each start a thread for every core only get in each other's way.
@@ -106,14 +100,13 @@ def _stop(owner: int, line: Connection, process: "subprocess.Popen[bytes]") -> N
 
 
 def warm_up(modules: Iterable[str] = ()) -> None:
-    """Do once, for all agents, what is slow only the first time: imports, patterns, and the libraries' lookups."""
-    for module in (*PRELOADED, *modules):
+    """The libraries are imported only here, so that a launcher can start a nursery before its own imports."""
+    gc.disable()  # nearly all that imports make is kept
+    for module in modules:
         importlib.import_module(module)
-    built_in().jobs()
-    stand_in = importlib.import_module("sklearn.linear_model").LinearRegression().fit([[0.0], [1.0]], [0.0, 1.0])
-    sites = importlib.import_module("peerfuse.experts.site")
-    sites.load_site("stand-in", sites.Site(stand_in), None)
-    importlib.import_module("peerfuse.agents.config.settings").split_address("127.0.0.1:1")
+    importlib.import_module("peerfuse.launcher.local.rehearsal").rehearse()
+    gc.freeze()  # or the collector's bookkeeping would copy every shared page into every agent
+    gc.enable()
 
 
 class Keeper:
@@ -127,7 +120,6 @@ class Keeper:
         signal.signal(signal.SIGTERM, lambda *_: self._end())
         try:
             warm_up(modules)
-            gc.freeze()  # or the collector's bookkeeping would copy every shared page into every agent
             while True:
                 self._wait_for(self._line.fileno())
                 command, *arguments = self._line.recv()
