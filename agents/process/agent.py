@@ -30,7 +30,8 @@ from peerfuse.errors import InputError, one_line
 from peerfuse.fusion.runtime.plugin_job import job_to_run
 
 log = logging.getLogger("peerfuse")
-BUSY_TICK = 0.1
+BUSY_TICK = 0.25  # the longest that a timer set by traffic goes unseen
+HEALTH_AFTER_NEWS = 0.1
 READ_EVERY = 0.005
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
@@ -125,7 +126,7 @@ class Agent:
             node.tick(now, timers).carry_out(sockets, self)
             if timers:
                 if node.mesh.version != view and self._healthy_at < math.inf:
-                    self._healthy_at = min(self._healthy_at, now + BUSY_TICK)
+                    self._healthy_at = min(self._healthy_at, now + HEALTH_AFTER_NEWS)
                 if now >= self._healthy_at:
                     self._show_health(now)
                 timers_at, view = min(node.due, self._healthy_at), node.mesh.version
