@@ -95,11 +95,14 @@ class Poller:
     def wait(self, until: float) -> None:
         """Handle whatever has arrived, waiting for something at most until the monotonic time given."""
         timers = self._timers
-        if self.stirred and self._read(()):
+        if self.stirred and self._read((), BURST):
             timeout = 0.0
         else:
             timeout = (min(until, timers[0][0]) if timers else until) - time.monotonic()
-        self._read(self._poll.poll(1000 * min(timeout, LONGEST_WAIT) if timeout > 0 else 0))
+        if timeout > 0:  # what ends a sleep is usually one frame, and looking for a second would hold it up
+            self._read(self._poll.poll(1000 * min(timeout, LONGEST_WAIT)), 1)
+        else:
+            self._read(self._poll.poll(0), BURST)
 
         while not self._posted.empty():
             self._posted.get()()
@@ -111,7 +114,8 @@ class Poller:
         self._alarm.close()
         self._waker.close()
 
-    def _read(self, ready: Iterable[tuple[int, int]]) -> bool:
+    def _read(self, ready: Iterable[tuple[int, int]], most: int) -> bool:
+        """So many frames from each socket. One that may have more is looked at again before the next sleep."""
         stirred, self.stirred, found = self.stirred, set(), False
         for descriptor, _ in ready:
             if descriptor in self._by_descriptor:
@@ -119,7 +123,7 @@ class Poller:
             elif descriptor in self._plain:
                 self._plain[descriptor]()
         for sock in stirred:
-            for _ in range(BURST):
+            for _ in range(most):
                 if sock not in self._readers or not _get(sock, EVENTS) & POLLIN:
                     break
                 self._readers[sock]()
