@@ -51,6 +51,8 @@ def encode(values: Array, holds: Holds, members: int, masked: bool) -> Array:
     as_floats = holds.kind == "reals" and not masked
     largest = LARGEST_FLOAT if as_floats else holds.largest
     values = np.asarray(values, np.float64)
+    if as_floats and np.vdot(values, values) < math.inf:  # the usual case, in one pass
+        return values
     if not np.abs(values).max(initial=0) <= largest:  # NaN fails this too
         raise out_of_range(largest)
     if as_floats:

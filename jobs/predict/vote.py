@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -14,7 +15,7 @@ from peerfuse.experts.vote import SEARCHING, Late
 from peerfuse.fusion.rules.distance import distance
 from peerfuse.fusion.runtime.facts import Facts
 from peerfuse.fusion.runtime.seat import MASKED_QUORUM, Seat
-from peerfuse.fusion.runtime.steps import Method, Sum, Total, gather, query
+from peerfuse.fusion.runtime.steps import Method, Query, Sum, Total, gather
 from peerfuse.fusion.runtime.sums import VOTES
 from peerfuse.fusion.tasks import Abstention, Ballot, NumberBallot
 from peerfuse.jobs.predict.solvers.own_density import locate_peak
@@ -27,8 +28,8 @@ def cast_ballot(
     """A site that can't vote, or won't, casts a blank ballot with the reason."""
     watch = Watch()
     try:
-        site = me.site
-        return (yield from query(lambda: watch.run(_ask_expert, me, site, facts, rows, with_distance, adapted)))
+        ballot: Ballot = yield Query(partial(watch.run, _ask_expert, me, me.site, facts, rows, with_distance, adapted))
+        return ballot
     except ModelFailure as failure:
         was_held_up = watch.is_searching and isinstance(failure, Late)
         return facts.task.blank_ballot(len(rows), SEARCHING if was_held_up else str(failure))
