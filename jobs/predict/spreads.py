@@ -1,11 +1,12 @@
 """What a voter learns from the others' votes before they are fused."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from peerfuse._types import Array, Frozen
-from peerfuse.fusion.pooled.tally import NO_STEP, STEPS, as_steps, marks, steps_apart
+from peerfuse.fusion.pooled.tally import NO_STEP, STEPS, marks, steps_apart
 from peerfuse.fusion.runtime.facts import Facts
 from peerfuse.fusion.runtime.steps import Method, add_up
 from peerfuse.fusion.runtime.sums import VOTES
@@ -56,17 +57,29 @@ class Claim(Frozen):
 
 
 def claim(ballot: NumberBallot, unit: float, masked: bool) -> Method[Claim]:
-    spread = np.median(ballot.std[ballot.ok]) if ballot.ok.any() else np.nan
-    step = as_steps(STEPS // 2 + np.log2(spread / unit))
+    step = _median_step(ballot.std[ballot.ok], unit)
     if not masked:
-        return Claim(abstention=ballot.abstention(masked=False), step=int(step))
+        return Claim(abstention=ballot.abstention(masked=False), step=step)
 
-    tally = yield from add_up(marks(step), VOTES)
-    return Claim(abstention=None, far_below=steps_apart(tally, int(step)) <= -FAR_BELOW)
+    tally = yield from add_up(marks(np.array(step)), VOTES)
+    return Claim(abstention=None, far_below=steps_apart(tally, step) <= -FAR_BELOW)
+
+
+def _median_step(spreads: Array, unit: float) -> int:
+    """In plain floats, because for one row NumPy's median takes longer than a linear model does."""
+    spreads.sort()
+    median = float(spreads[len(spreads) // 2]) if len(spreads) else math.nan
+    if not 0 < median < math.inf:
+        return NO_STEP
+    return min(max(round(STEPS // 2 + math.log2(median) - math.log2(unit)), 0), STEPS - 1)
 
 
 def warnings_about(claims: Mapping[str, Claim]) -> tuple[str, ...]:
-    tally = marks(np.array([each.step for each in claims.values()])).sum(axis=0)
+    steps = [each.step for each in claims.values()]
+    are_close = not steps or max(steps) - min(steps) < FAR_BELOW
+    if are_close and not any(each.far_below for each in claims.values()):
+        return ()
+    tally = marks(np.array(steps)).sum(axis=0)
     return tuple(
         f"site {name} claims a spread hundreds of times below the other sites', or more, so it takes over the vote; "
         "give it holdout_data to check that, or use the rule robust"
