@@ -6,11 +6,14 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Generic, NamedTuple
+
+import numpy as np
 
 from peerfuse.agents.protocol.links.link import SMALL_BYTES
 from peerfuse.agents.protocol.messages import OVERRAN, Answer
-from peerfuse.client.batch_sizes import LARGEST, Limits
+from peerfuse.client.batch_sizes import LARGEST, MAX_BYTES, Limits
 from peerfuse.client.connection import ANY_ROUTE, Reply, Route, reply_to
 from peerfuse.client.lineup import Lineup
 from peerfuse.client.long_work.stages import Progress
@@ -46,6 +49,12 @@ def asking_in_batches(
 
 
 ask_in_batches = blocking(asking_in_batches)
+
+
+@cache
+def _keep_freed_batches() -> None:
+    """glibc keeps freed blocks up to the largest that it has seen. Otherwise each batch is faulted in anew."""
+    np.empty(MAX_BYTES, np.uint8)
 
 
 @dataclass
@@ -90,6 +99,7 @@ class _Batches(Generic[Options, Outcome]):
             yield from self._send(self.unsent.pop(), small=True)
             return
 
+        _keep_freed_batches()
         # A site makes a batch wait for its rate, so one must need no more than a part of the deadline's share.
         most = int(min(most, per_minute * min(session.roster.deadline / 4 / 60, 1)))
         at_once = session.batch_sizes.at_once() if per_minute == math.inf and not self.route.within else 1
