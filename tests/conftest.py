@@ -7,6 +7,11 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import pytest
 from helpers import cli, regression_table
 from hypothesis import settings
+from warm import launch_nursery
+
+from peerfuse.launcher.local import nursery
+
+nursery.launch = launch_nursery
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -34,6 +34,17 @@ LEAVE_CUDA_ALONE = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 PR_SET_PDEATHSIG = 1
 
 
+def launch(line: Connection, env: dict[str, str], modules: list[str]) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__, str(line.fileno()), str(os.getpid()), *modules],
+        pass_fds=[line.fileno()],
+        stdin=subprocess.DEVNULL,
+        stdout=2,  # a model that prints must not spoil the results
+        env=env,
+        start_new_session=True,  # Ctrl-C is for the launcher
+    )
+
+
 class Nursery:
     """The launcher's handle on it."""
 
@@ -43,14 +54,7 @@ class Nursery:
         env = ONE_THREAD | LEAVE_CUDA_ALONE | dict(os.environ)
         env |= {"PYTHONPATH": path, "ARROW_DEFAULT_MEMORY_POOL": "system"}
         used = [module for library, module in PRELOADED_IF_USED.items() if library in sys.modules]
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(os.getpid()), *used],
-            pass_fds=[theirs.fileno()],
-            stdin=subprocess.DEVNULL,
-            stdout=2,  # a model that prints must not spoil the results
-            env=env,
-            start_new_session=True,  # Ctrl-C is for the launcher
-        )
+        process = launch(theirs, env, used)
         theirs.close()
         self._lock = threading.Lock()
         self.close = weakref.finalize(self, _stop, os.getpid(), self._line, process)

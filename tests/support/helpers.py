@@ -2,7 +2,6 @@
 
 import os
 import socket
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 import pandas as pd
 import psutil
 from scipy import stats
+from warm import run_command
 
 from peerfuse.agents.simulation.in_memory import InMemorySwarm
 from peerfuse.experts.site import Site, load_site
@@ -84,7 +84,7 @@ class InMemory(InMemorySwarm):
 
 
 def cli(*args, code=0, **options):
-    done = subprocess.run([*COMMAND, *map(str, args)], capture_output=True, text=True, timeout=200, **options)
+    done = run_command(list(map(str, args)), **options)
     assert done.returncode == code, done.stdout + done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
