@@ -16,10 +16,11 @@ from peerfuse.jobs.distill.kernel.model import CHUNK, Features, limited
 
 RIDGES = 10.0 ** np.arange(-4, 2.5, 0.5)
 TEMPERATURES = 2.0 ** np.arange(0, 6, 0.25)
+SHARES = np.linspace(0, 1, 11)
 SQUARES, LOSSES = counts(2**56), bounded(2**28, 24)
 LARGE = 1 << 16  # numbers in a sum whose total is worth keeping from those who don't need it
 NEURAL_STEPS, SPREAD_STEPS = 400, 5
-TUNING_STEPS, TUNING_RATE, TUNING_RIDGE = 14, 0.12, 0.03
+TUNING_STEPS, TUNING_RATE, TUNING_RIDGE = 14, 0.12, 0.3
 SPREAD_PRIOR = 30.0  # in rows' worth, towards one variance for all rows
 
 
@@ -116,6 +117,29 @@ def fit_ridge(me: Seat, features: Features, length: float, training: Examples, v
     return Fit(
         features, solutions[which] * TEMPERATURES[temperature], float(RIDGES[which]), length, float(losses.min())
     )
+
+
+def blend(first: Fit, second: Fit, validation: Examples) -> Method[Fit]:
+    """Two kernels of one output as one, each with the share that leaves the least error on the validation rows."""
+
+    def own_losses() -> Array:
+        one, other = (fit.features.times(validation.z, fit.weights) for fit in (first, second))
+        return np.asarray(((SHARES * one + (1 - SHARES) * other - validation.y) ** 2).sum(axis=0))
+
+    losses = yield from add_up(np.minimum((yield from compute(own_losses)), LOSSES.largest), LOSSES)
+    share = SHARES[losses.argmin()]
+    features = replace(
+        first.features,
+        projection=np.hstack([first.features.projection, second.features.projection]),
+        offset=np.concatenate([first.features.offset, second.features.offset]),
+    )
+    linear, hidden = [], []
+    for fit, own_share in ((first, share), (second, 1 - share)):
+        own_linear, own_hidden = np.split(own_share * fit.weights, [1 + len(features.projection)])
+        linear.append(own_linear)
+        hidden.append(own_hidden * (len(features.offset) / len(own_hidden)) ** 0.5)  # features shrink with their number
+    weights = np.vstack([np.sum(linear, axis=0), *hidden])
+    return first._replace(features=features, weights=weights, loss=float(losses.min()))
 
 
 def train_hidden_layer(me: Seat, features: Features, training: Examples) -> Method[Features]:

@@ -2,7 +2,7 @@
 
 A Laplacian kernel suits rough targets. For smooth ones, a Gaussian kernel learns its metric, as the recursive feature
 machines of Radhakrishnan et al. do: it is stretched along the directions in which its last fit changes most.
-Where that still leaves it short of features, a few are tuned by their gradients too.
+Where that still leaves it short of features, a few are tuned by their gradients, and blended with the rest.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.steps import Method, add_up, compute, decide
 from peerfuse.fusion.runtime.together import together
 from peerfuse.jobs.distill.kernel.examples import Material
-from peerfuse.jobs.distill.kernel.fit import Fit, fit_ridge, train_hidden_layer, tune_frequencies
+from peerfuse.jobs.distill.kernel.fit import Fit, blend, fit_ridge, train_hidden_layer, tune_frequencies
 from peerfuse.jobs.distill.kernel.model import CHUNK, Basis, Features
 
 FIRST_LENGTH, MOST_LENGTHS = 1.0, 6  # for each column, in standard deviations; each step doubles or halves it
@@ -66,12 +66,15 @@ class Search:
             return _best(rough)
 
         metric = yield from self._metric(full)
-        fits = [self._gaussian(metric, count, full.length * SHORTER)]
-        if full.loss < SHORT_OF_FEATURES * smooth.loss and full.weights.shape[1] == 1:
-            fits.append(self._tuned(Features.gaussian(metric, SEARCH_FEATURES, full.length, self.seed), full.length))
-        return _best(rough, full, *(yield from together(self.me, *fits)))
+        if full.loss >= SHORT_OF_FEATURES * smooth.loss or full.weights.shape[1] > 1:
+            return _best(rough, full, (yield from self._gaussian(metric, count, full.length * SHORTER)))
 
-    def _tuned(self, features: Features, length: float) -> Method[Fit]:
+        rest = self._gaussian(metric, count - SEARCH_FEATURES, full.length * SHORTER)
+        tuned, drawn = yield from together(self.me, self._tuned(metric, full.length), rest)
+        return _best(rough, full, (yield from blend(tuned, drawn, self.material.validation)))
+
+    def _tuned(self, metric: Array, length: float) -> Method[Fit]:
+        features = Features.gaussian(metric, SEARCH_FEATURES, length, self.seed)
         return (yield from self._fit((yield from tune_frequencies(self.me, features, self.material.training)), length))
 
     def _smoothest(self, count: int, inputs: int) -> Method[tuple[Fit, Array]]:

@@ -4,12 +4,20 @@ import numpy as np
 import pandas as pd
 import pytest
 from distilling import distil, lenders
-from helpers import InMemory
+from helpers import InMemory, gaussians
 from sklearn.datasets import make_friedman1
 from sklearn.svm import SVR
 
+from peerfuse._types import Array, Frozen
 from peerfuse.fusion.runtime import in_memory
+from peerfuse.fusion.runtime.job import EITHER_WAY, Job
 from peerfuse.jobs.distill.forest.race import DEEP, LAP, SHALLOW
+from peerfuse.jobs.distill.kernel.fit import Examples, Fit, blend
+from peerfuse.jobs.distill.kernel.model import Features
+
+
+class Said(Frozen):
+    values: Array
 
 
 class Meter:
@@ -87,3 +95,17 @@ def test_a_kernel_that_learns_its_metric_beats_a_pooled_one_on_a_smooth_target()
     pooled = SVR(C=10).fit(x[:570], table.y[:570])
     ours, theirs = (np.std(said - table.y[800:]) for said in (model.predict(table[800:]), pooled.predict(x[800:])))
     assert ours < 0.7 * theirs
+
+
+def test_a_blend_of_two_kernels_is_one_kernel_that_says_their_weighted_mean():
+    draws = np.random.default_rng(0)
+    z, features = draws.normal(size=(50, 3)), [Features.gaussian(np.eye(3), count, 1, count) for count in (4, 9)]
+    first, second = (Fit(own, draws.normal(size=(own.size, 1)), 1, 1, 0) for own in features)
+    y = 0.3 * first.features(z) @ first.weights + 0.7 * second.features(z) @ second.weights
+
+    def method(_seat, _facts, _options):
+        both = yield from blend(first, second, Examples(z, y, np.zeros(len(z))))
+        return Said(values=both.features(z) @ both.weights)
+
+    job = Job("blend", Frozen, Said, permission=None, masks=EITHER_WAY, method=method)
+    np.testing.assert_allclose(InMemory(gaussians(2)).ask(job, Frozen()).values, y)
