@@ -1,6 +1,6 @@
 """The surrogate `auto`: a blend of a forest, a kernel and a penalised model, or of those that can be had."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from peerfuse.errors import InputError
 from peerfuse.fusion.runtime.model_file import Stored
@@ -50,14 +50,22 @@ def fit(run: Distillation) -> Fitting[Stored]:
 
 
 def _blend(run: Distillation, parts: _Parts, race: forest.Race, path: penalised.Path | None) -> Fitting[Stored]:
-    fittings = [forest.grow(run, race), parts.attempt(KERNEL, kernel.fit("kernel", run, to_blend=True))]
+    fittings: list[Fitting[Any]] = [parts.attempt(KERNEL, _rival_kernel(run, race)), forest.grow(run, race)]
     if path:
         fittings.append(parts.attempt(PENALISED, penalised.search(run, path)))
-    _, of_kernel, *searched = yield from side_by_side(*fittings)
+    of_kernel, _, *searched = yield from side_by_side(*fittings)
 
     tuned = searched[0] if searched else None
     stored = yield from forest.finish(run, race, of_kernel, tuned)
     return penalised.refitted(stored, path) if path else stored
+
+
+def _rival_kernel(run: Distillation, race: forest.Race) -> Fitting[Stored]:
+    """It is done with the forests' first stage, so they need not grow on if they are far behind it."""
+    fitted, objective = (yield from kernel.distilled("kernel", run, to_blend=True)), race.setup.objective
+    if fitted.error is not None and objective.link == "identity":
+        race.rival_loss = (fitted.error / objective.unit) ** 2
+    return fitted.model
 
 
 def _better_part(run: Distillation, parts: _Parts, path: penalised.Path | None) -> Fitting[Stored]:

@@ -1,5 +1,6 @@
 """The asker's side of growing a forest: it holds the trees between stages, and makes the model's file."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -33,6 +34,7 @@ class Race:
     setup: Setup
     contenders: tuple[Contender, ...]
     history: list[Growing] = field(default_factory=list)
+    rival_loss: float = math.inf  # of a model that the winner will be blended with
 
 
 def fit(run: Distillation) -> Fitting[Stored]:
@@ -61,7 +63,7 @@ def grow(run: Distillation, state: Race) -> Fitting[None]:
             idle = [place for place, each in enumerate(before) if each.rounds and place not in stages]
             stages |= yield from _stages(state, dict.fromkeys(idle, 0))
         after = tuple(each.after(stages[place]) if place in stages else each for place, each in enumerate(before))
-        state.contenders = race.judged(after)
+        state.contenders = race.judged(after, state.rival_loss)
 
         done = sum(each.rounds for each in after)
         _record(state.history, latest, done, run.absent)

@@ -24,6 +24,7 @@ MANY_ROWS = 200_000  # with more, arithmetic takes longer than round trips, and 
 WORTH_A_LAP = 0.01  # of the loss
 WORTH_A_LAP_OF_CLASSES = 0.02  # of the loss with no tree: such laps are dear, and late ones change few labels
 LAPS_TO_CATCH_UP = 1.5  # at its latest pace, or a forest that is behind is given up
+WORTH_BLENDING = 1.3  # times the loss of another kind of model. A forest that is further behind gets next to no share
 
 
 @dataclass(frozen=True)
@@ -91,11 +92,11 @@ def is_over(field: tuple[Contender, ...]) -> bool:
     return all(each.rounds == each.goal for each in field)
 
 
-def judged(field: tuple[Contender, ...]) -> tuple[Contender, ...]:
+def judged(field: tuple[Contender, ...], rival_loss: float) -> tuple[Contender, ...]:
     """If a heat has just ended, with a new goal for each forest that may yet win."""
     if not is_over(field):
         return field
-    leading = winner(field).loss
+    leading = min(winner(field).loss, WORTH_BLENDING * rival_loss)
     return tuple(
         replace(each, goal=each.goal + each.heat) if each.is_improving and each.loss - _hope(each) <= leading else each
         for each in field

@@ -5,7 +5,7 @@ from functools import partial
 from peerfuse.fusion.runtime.model_file import Stored
 from peerfuse.jobs.distill.kernel.examples import ROWS_PER_FEATURE
 from peerfuse.jobs.distill.kernel.fit import NEURAL_STEPS, RIDGES
-from peerfuse.jobs.distill.kernel.job import DISTILL, HIDDEN, hidden_features
+from peerfuse.jobs.distill.kernel.job import DISTILL, HIDDEN, Distilled, hidden_features
 from peerfuse.jobs.distill.kernel.search import SEARCH_FEATURES
 from peerfuse.jobs.distill.run import Distillation, Fitting, Surrogate, Traffic, ask
 
@@ -14,10 +14,14 @@ KERNEL_SUMS, OTHER_SUMS = 35, 20
 GRADIENT_BYTES = 32  # of a masked real
 
 
-def fit(basis: str, run: Distillation, to_blend: bool = False) -> Fitting[Stored]:
+def fit(basis: str, run: Distillation) -> Fitting[Stored]:
+    return (yield from distilled(basis, run)).model
+
+
+def distilled(basis: str, run: Distillation, to_blend: bool = False) -> Fitting[Distilled]:
     """A table that is plainly too wide is refused here, so that the jobs beside this one need not be run again."""
     hidden_features(basis, 1 + len(run.columns), run.counted.rows.used if run.options.uses_own_rows else None)
-    return (yield from ask(DISTILL, surrogate=basis, to_blend=to_blend)).model
+    return (yield from ask(DISTILL, surrogate=basis, to_blend=to_blend))
 
 
 def traffic(basis: str, run: Distillation) -> Traffic:

@@ -13,6 +13,7 @@ from peerfuse.fusion.runtime.job import Job, Masks
 from peerfuse.fusion.runtime.model_file import Stored
 from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.steps import Method, add_up, compute
+from peerfuse.fusion.runtime.sums import COUNTS
 from peerfuse.jobs.distill.kernel import fit as fitting
 from peerfuse.jobs.distill.kernel.colbi import colbi
 from peerfuse.jobs.distill.kernel.examples import ROWS_PER_FEATURE, Material, prepare
@@ -40,6 +41,7 @@ class KernelOptions(DistillOptions):
 class Distilled(Frozen):
     model: Stored
     trace: Array | None = None  # of the colbi solver: the weights by iteration, with the members along the last axis
+    error: float | None = None  # if it is to be blended: the RMSE on the validation rows, unless they are too few
 
 
 def distill(me: Seat, facts: Facts, options: KernelOptions) -> Method[Distilled]:
@@ -83,7 +85,12 @@ def distill(me: Seat, facts: Facts, options: KernelOptions) -> Method[Distilled]
             queries_after_imitation=climbed.later_queries,
             theory=climbed.agreements,
         )
-    return Distilled(model=Stored.of(info, details, model.arrays()), trace=climbed.trace if climbed else None)
+    error = None
+    if options.to_blend and facts.task.has_spread:
+        rows = yield from add_up(np.array(len(material.validation.z)), COUNTS)
+        error = float(np.sqrt(fit.loss / rows)) * material.y_scale if rows >= me.gate.min_count else None
+    stored = Stored.of(info, details, model.arrays())
+    return Distilled(model=stored, trace=climbed.trace if climbed else None, error=error)
 
 
 def _fit(me: Seat, facts: Facts, options: KernelOptions, material: Material) -> Method[tuple[KernelModel, Fit]]:

@@ -63,6 +63,13 @@ def test_the_default_keeps_to_its_budget(default):
     assert np.sqrt(np.mean((model.predict(test) - test.y) ** 2)) < 0.8
 
 
+def test_a_forest_that_is_far_behind_the_kernel_stops_growing(default, monkeypatch):
+    monkeypatch.setattr("peerfuse.jobs.distill.forest.race.WORTH_BLENDING", np.inf)
+    table = friedman(1500, 0, noise=1)
+    _, growing_on = metered("auto", table[:1200], table[1200:])
+    assert default[1].sums < growing_on.sums
+
+
 def test_the_estimate_is_right_to_a_factor_of_two_and_is_still_a_number_of_bytes(default):
     _, meter, estimate = default
     assert isinstance(estimate, int)
