@@ -17,7 +17,6 @@ import zlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from peerfuse._types import Frozen
 from peerfuse.agents.config.setup import Setup
 from peerfuse.agents.protocol.codec import OLDER_VERSION, PROTOCOL_VERSION, decode, encode
 from peerfuse.agents.protocol.effects import Audit, Effects, Observer, Outbox, Returned
@@ -52,14 +51,13 @@ from peerfuse.agents.protocol.node.opener import Opener
 from peerfuse.agents.protocol.node.plan import Plan, read_plan
 from peerfuse.agents.protocol.node.prepared import Kept
 from peerfuse.agents.protocol.node.quick import AnyAttempt, QuickAttempt, Ready, get_ready
+from peerfuse.agents.protocol.node.reception import Reception, find_job
 from peerfuse.agents.protocol.node.requests import Request
-from peerfuse.agents.protocol.questions import FAULT, HEALTHY, ONLY_STATUS, STATUS, Obeyed
+from peerfuse.agents.protocol.questions import HEALTHY
 from peerfuse.errors import InputError, PeerfuseError
 from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.vote import LATE, Late
-from peerfuse.fusion.runtime.job import Job
-from peerfuse.fusion.runtime.packing import WireError, parcel
-from peerfuse.fusion.runtime.plugin_job import job_to_run
+from peerfuse.fusion.runtime.packing import WireError
 from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.survey.job import SURVEY
 from peerfuse.tables.rows import Rows
@@ -69,7 +67,6 @@ log = logging.getLogger("peerfuse")
 MAX_ATTEMPTS = 256
 DEADLINE_GRACE = 1.0  # the opener's word on a job that is out of time comes first
 COMPLAIN_EVERY = 10.0
-OWN_JOBS: dict[str, Job[Any, Any]] = {job.name: job for job in (SURVEY, INSPECT)}  # any other is a feature's
 
 
 class Node:
@@ -86,7 +83,7 @@ class Node:
     ) -> None:
         """`epoch` should be above any that an earlier run of this agent reached; the wall clock gives one."""
         self.name, self.roster, self._now = setup.site.name, setup.roster, now
-        self._allow_faults, self._observer, self._is_imported = allow_faults, observer, is_imported
+        self._observer, self._is_imported = observer, is_imported
         self._grants = Grants(setup)
         self._features = setup.site.features
         self._reloads = 0
@@ -107,6 +104,16 @@ class Node:
             self.name, setup.keys.secret, self._grants, self._inspector, lambda: self.mesh.restamp(self._now)
         )
         self._opener = Opener(self.mesh, self._answer_request, self._open, self._drop)
+        self._reception = Reception(
+            self.mesh,
+            self._askers,
+            self._opener,
+            self._grants,
+            self._inspector,
+            self.player,
+            lambda: self._features,
+            allow_faults,
+        )
         self._calls = Calls(self._outbox, self.attempts)
         self._kept = Kept()
         self._laggards = Laggards()
@@ -152,7 +159,7 @@ class Node:
     def closed(self, peer: str, cause: str, now: float) -> None:
         self._now = now
         if is_asker(peer):
-            self._forget_asker(peer)
+            self._reception.forget(peer)
         else:
             self.mesh.closed(peer, cause, now)
             self._drop_broken()
@@ -203,7 +210,7 @@ class Node:
             self._drop_broken()
             self._opener.survey_ahead(now)
         for peer in self._askers.tick(now):
-            self._forget_asker(peer)
+            self._reception.forget(peer)
         for attempt in list(self.attempts.values()):
             if now >= attempt.deadline:
                 self._drop(attempt.id, "it ran out of time")
@@ -236,56 +243,13 @@ class Node:
             self._join(message, peer, data)
         elif isinstance(message, News):
             self.mesh.hear(peer, message, self._now)
-        elif isinstance(message, Ask):
-            self._take_question(peer, message)
-        elif isinstance(message, Cancel):
-            self._opener.cancel(peer, message.job)
-            self._askers.discard(peer, message.job, self._now)
-
-    def _take_question(self, asker: str, ask: Ask) -> None:
-        is_old = self._askers.is_old(asker)
-        try:
-            if ask.kind == STATUS.name:
-                answer = Answer(ask.job, parcel(self._opener.planner.view(self._now), is_old))
-            elif ask.kind != INSPECT.name and key_of(asker) in self.roster.agent_by_key:
-                raise InputError(ONLY_STATUS)
-            elif ask.kind == FAULT.name:
-                answer = Answer(ask.job, parcel(self._obey(asker, ask)))
-            elif is_old and not ((job := self._job(ask.kind)) and job.mixes):
-                raise InputError("this asker must upgrade peerfuse for any job but predict and status")
-            elif job := self._job(ask.kind):
-                if not (job.mixes or ask.needs):
-                    ask = ask._replace(needs=self._features.needed_for(job.name))
-                self._opener.accept(asker, ask, job, self._now, is_old)
-                return
-            else:
-                answer = self._opener.referral(ask)
-        except InputError as error:
-            answer = Answer(ask.job, problem=Problem.of(error, self.name))
-        self._askers.answer(asker, answer, self._now)
-
-    def _job(self, name: str) -> Job[Any, Any] | None:
-        return OWN_JOBS.get(name) or job_to_run(self._features, name)
-
-    def _obey(self, asker: str, ask: Ask) -> Frozen:
-        if not self._allow_faults:
-            raise InputError(
-                f"agent {self.name} takes no faults; start it with --allow-faults or PEERFUSE_ALLOW_FAULTS=1"
-            )
-        if self._grants.is_narrowed(key_of(asker)):
-            raise InputError(f"agent {self.name} takes no faults from an asker that has an `allow` of its own")
-        self.player.obey(FAULT.read_options(ask.options))
-        self._inspector.doubt_the_model()
-        return Obeyed()
+        elif isinstance(message, (Ask, Cancel)):
+            self._reception.take(peer, message, self._now)
 
     def _answer_request(self, request: Request, answer: Answer) -> None:
         self._askers.answer(request.asker, answer, self._now)
         if self._observer and request.job is not INSPECT and key_of(request.asker) != NO_ASKER:
             self._observer.answered(request.job, answer, self._now - request.arrived)
-
-    def _forget_asker(self, peer: str) -> None:
-        self._askers.close(peer)
-        self._opener.cancel(peer)
 
     def _open(self, start: Start, repeat: Repeat | None) -> None:
         try:
@@ -370,7 +334,7 @@ class Node:
         now, ask = self._now, start.ask
         if self.name in start.relays:
             part, not_before = relaying(start, self.name), now
-        elif job := self._job(ask.kind):
+        elif job := find_job(self._features, ask.kind):
             part, not_before = self._admission.take_part(start, job, plan, self.player.site, now)
         else:
             raise InputError(f"site {self.name} doesn't know that kind of job; upgrade it")
