@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from html import escape
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -47,7 +48,7 @@ class About:
         return [*self.notes, *missing, *withheld, *(f"At {text}." for text in provenance.remarks)]
 
 
-class Described:
+class Described(ABC):
     """A result. It prints what it is of above its figures.
 
     Attributes:
@@ -61,15 +62,16 @@ class Described:
     about: About
 
     @property
+    @abstractmethod
     def table(self) -> pd.DataFrame:
         """Its figures, as a plain DataFrame."""
-        raise NotImplementedError
 
     @property
     def statistics(self) -> dict[str, Any]:
         """The figures that are not in its table."""
         return {}
 
+    @abstractmethod
     def for_reading(self) -> pd.DataFrame:
         """Its figures as a paper would print them.
 
@@ -79,8 +81,8 @@ class Described:
         Example:
             >>> fit.for_reading().to_csv("table2.csv", index=False)
         """
-        raise NotImplementedError
 
+    @abstractmethod
     def plot(self) -> "Figure":
         """Draw it.
 
@@ -90,7 +92,6 @@ class Described:
         Example:
             >>> fit.plot().savefig("forest.png")
         """
-        raise NotImplementedError
 
     @property
     def contributors(self) -> list[str]:
