@@ -389,7 +389,7 @@ class Node:
             if attempt.over:
                 self._close(attempt)
                 if attempt.id[0] == self.name:
-                    self._opener.finished(attempt)
+                    self._opener.finished(attempt, self._now)
             elif work := attempt.take_work():
                 self._calls.submit(attempt.id, work, attempt.booking, self._now, self.roster.model_timeout)
         except BaseException as error:

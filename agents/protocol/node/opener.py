@@ -44,6 +44,16 @@ class Opened(NamedTuple):
     versions: bytes = b""  # as its survey found them
 
 
+class _Shared(NamedTuple):
+    """An attempt that several requests shared, and that has succeeded."""
+
+    opened: Opened
+    outcome: Parcel
+    cost: Cost
+    start: Start
+    ended: float
+
+
 class Surveyed(NamedTuple):
     outcome: Parcel
     facts: bytes
@@ -71,6 +81,7 @@ class Opener:
         self._waiting: list[Request] = []
         self._waiting_bytes = 0
         self._open: dict[AttemptId, Opened] = {}
+        self._undivided: list[_Shared] = []  # answered once the next attempt is on its way
         self._count = itertools.count(1)
         self._starts: dict[AttemptId, Start] = {}  # of those
         self._preparations = Preparations(first_number=1 + mesh.stamp // 2)
@@ -86,6 +97,8 @@ class Opener:
             self.due = min(self.due, request.deadline)
             self._try_to_open([request], now)
         elif len(self._waiting) < MAX_WAITING and self._waiting_bytes < MAX_WAITING_BYTES:
+            if request.may_share:
+                _ = request.key  # its rows are read while the models are busy
             self._wait(request)
         else:
             self._answer(
@@ -115,10 +128,12 @@ class Opener:
         self._remove(lambda request: request.asker == asker and job in (None, request.ask.job), "its asker has gone")
 
     def tick(self, now: float) -> None:
+        while self._undivided and now > self._undivided[0].ended:
+            self._reply_to_each(self._undivided.pop(0))
         for request in self._remove(lambda request: now >= request.deadline, "it ran out of time"):
             self._refuse(request, Problem.out_of_time(request.ask.seconds, request.setback))
 
-        self.due = math.inf
+        self.due = math.nextafter(now, math.inf) if self._undivided else math.inf
         busy = any(opened.requests[0].may_share for opened in self._open.values())
         ready, waiting = [], self._waiting
         self._waiting, self._waiting_bytes = [], 0
@@ -132,7 +147,7 @@ class Opener:
         for opened in self._open.values():
             self.due = min([self.due, *(request.deadline for request in opened.requests)])
 
-    def finished(self, attempt: AnyAttempt) -> None:
+    def finished(self, attempt: AnyAttempt, now: float) -> None:
         assert attempt.outcome is not None
         opened, start = self._open[attempt.id], attempt.start
         if start.keep:
@@ -146,7 +161,11 @@ class Opener:
             for request in opened.requests:
                 self._wait(request)
         elif opened.shares:
-            self._reply_to_each(opened, attempt.outcome, attempt.cost(), start)
+            shared = _Shared(opened, attempt.outcome, attempt.cost(), start, now)
+            if self._waiting:  # the models then work while the answers are made
+                self._undivided.append(shared)
+            else:
+                self._reply_to_each(shared)
         else:
             (request,) = opened.requests
             if request.alone and (sharing := request.job.sharing):
@@ -302,7 +321,8 @@ class Opener:
         self._open[attempt], self._starts[attempt] = opened, start
         self._start(start, repeat)
 
-    def _reply_to_each(self, opened: Opened, outcome: Parcel, cost: Cost, start: Start) -> None:
+    def _reply_to_each(self, shared: _Shared) -> None:
+        opened, outcome, cost, start, _ = shared
         job, sizes = opened.shares[0].job, [len(request.options.rows) for request in opened.shares]
         assert job.sharing is not None
         parts = job.sharing.divide(open_parcel(outcome, job.outcome), sizes, self._usual.get(job.name, ()))
