@@ -45,6 +45,7 @@ class Poller:
         self._posted: queue.SimpleQueue[Action] = queue.SimpleQueue()
         self._alarm, self._waker = socket.socketpair()
         self._waker.setblocking(False)
+        self._is_woken = False
         self.watch(self._alarm, self._hear_alarm)
 
     def open(self, kind: int, reader: Callable[[Socket], None]) -> Socket:
@@ -89,6 +90,9 @@ class Poller:
 
     def wake(self) -> None:
         """From any thread: have `wait` return."""
+        if self._is_woken:  # each send would give up the GIL, and among many threads it is long in coming back
+            return
+        self._is_woken = True
         with contextlib.suppress(OSError):  # full means awake already; closed means nobody is waiting
             self._waker.send(b"!")
 
@@ -104,6 +108,7 @@ class Poller:
         else:
             self._read(self._poll.poll(0), BURST)
 
+        self._is_woken = False
         while not self._posted.empty():
             self._posted.get()()
         while timers and timers[0][0] <= time.monotonic():
