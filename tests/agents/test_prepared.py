@@ -73,6 +73,16 @@ def test_the_quick_way_gives_the_bytes_of_the_full_one(rule, quick_parts):
     assert len(quick_parts) == 3 * 5
 
 
+def test_each_shared_repeat_has_a_job_id_of_its_own(sim, quick_parts):
+    attempts = []
+    for _ in range(5):
+        alone, *shared = [sim.submit("asker", PREDICT, JOB, small=True) for _ in range(3)]
+        sim.run(1)
+        attempts += [alone.answer.report.attempt, *{each.answer.report.attempt for each in shared}]
+    assert len(quick_parts) > 5 * 5
+    assert len(set(attempts)) == len(attempts) == 10
+
+
 def test_rows_of_another_shape_are_prepared_once_they_come_again(sim, quick_parts):
     one_row = PredictOptions(rows=Rows.of(X[:1, None]), rule="poe")
     means = [fusion(sim, one_row).said.mean for _ in range(3)]

@@ -50,7 +50,8 @@ class _Shared(NamedTuple):
     opened: Opened
     outcome: Parcel
     cost: Cost
-    start: Start
+    attempt: AttemptId
+    with_old: bool
     ended: float
 
 
@@ -161,7 +162,7 @@ class Opener:
             for request in opened.requests:
                 self._wait(request)
         elif opened.shares:
-            shared = _Shared(opened, attempt.outcome, attempt.cost(), start, now)
+            shared = _Shared(opened, attempt.outcome, attempt.cost(), attempt.id, start.with_old, now)
             if self._waiting:  # the models then work while the answers are made
                 self._undivided.append(shared)
             else:
@@ -322,7 +323,7 @@ class Opener:
         self._start(start, repeat)
 
     def _reply_to_each(self, shared: _Shared) -> None:
-        opened, outcome, cost, start, _ = shared
+        opened, outcome, cost, attempt, with_old, _ = shared
         job, sizes = opened.shares[0].job, [len(request.options.rows) for request in opened.shares]
         assert job.sharing is not None
         parts = job.sharing.divide(open_parcel(outcome, job.outcome), sizes, self._usual.get(job.name, ()))
@@ -332,7 +333,7 @@ class Opener:
             if part is None:
                 self._ask_alone(request)
             else:
-                self._reply(request, parcel(part, start.with_old), opened, cost.share(rows / sum(sizes)), start.attempt)
+                self._reply(request, parcel(part, with_old), opened, cost.share(rows / sum(sizes)), attempt)
 
     def _wait(self, request: Request, look_at: float = -math.inf) -> None:
         self._waiting.append(request)
