@@ -72,11 +72,18 @@ def abstentions(job):
 def test_jobs_that_wait_together_share_a_call_unless_their_options_or_askers_differ():
     sim = started()
     sim.model_seconds["a001"] = 0.1
-    jobs = [submit(sim, [-number]) for number in range(1, 31)]
+    jobs = [submit(sim, [-number]) for number in range(1, 13)]
     jobs += [submit(sim, [-1, -2], "gpoe"), submit(sim, [-3], "gpoe"), submit(sim, [-1] * 5, asker="asker1")]
     assert all(len(voters) == 3 for voters, _ in answers(sim, jobs))
-    assert sorted(CALLS) == [1, 3, 5, 29]
+    assert sorted(CALLS) == [1, 3, 5, 11]
     assert jobs[5][1].answer.report.cost.queries == 3
+
+
+def test_a_crowd_is_served_in_two_even_shifts():
+    sim = started()
+    sim.model_seconds["a001"] = 0.1
+    answers(sim, [submit(sim, [-number]) for number in range(1, 65)])
+    assert CALLS == [1, 32, 31]
 
 
 def test_one_job_s_bad_rows_never_show_in_another_s_answer():

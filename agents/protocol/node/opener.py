@@ -19,7 +19,7 @@ from peerfuse.agents.protocol.node.inspection import INSPECT
 from peerfuse.agents.protocol.node.plan import Planned, Planner
 from peerfuse.agents.protocol.node.prepared import Preparations
 from peerfuse.agents.protocol.node.quick import AnyAttempt
-from peerfuse.agents.protocol.node.requests import Request, in_groups
+from peerfuse.agents.protocol.node.requests import Request, in_groups, in_two_shifts
 from peerfuse.fusion.runtime.job import Job
 from peerfuse.fusion.runtime.packing import Parcel, open_parcel, pack, parcel
 from peerfuse.fusion.survey.job import SURVEY, Survey, SurveyOptions
@@ -83,6 +83,7 @@ class Opener:
         self._waiting_bytes = 0
         self._open: dict[AttemptId, Opened] = {}
         self._undivided: list[_Shared] = []  # answered once the next attempt is on its way
+        self._just_served = 0  # requests, by an attempt that others were waiting for
         self._count = itertools.count(1)
         self._starts: dict[AttemptId, Start] = {}  # of those
         self._preparations = Preparations(first_number=1 + mesh.stamp // 2)
@@ -143,6 +144,10 @@ class Opener:
                 ready.append(request)
             else:
                 self._wait(request, self._turn_at(request, busy))
+        ready, later = in_two_shifts(ready, self._just_served)
+        self._just_served = 0
+        for request in later:
+            self._wait(request, math.inf)
         for group in in_groups(ready) if ready else ():
             self._try_to_open(group, now)
         for opened in self._open.values():
@@ -151,6 +156,8 @@ class Opener:
     def finished(self, attempt: AnyAttempt, now: float) -> None:
         assert attempt.outcome is not None
         opened, start = self._open[attempt.id], attempt.start
+        if self._waiting and not opened.is_survey:
+            self._just_served = len(opened.requests)
         if start.keep:
             self._preparations.succeeded(start)
         if opened.is_survey:

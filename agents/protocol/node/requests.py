@@ -12,6 +12,7 @@ from peerfuse.fusion.runtime.job import Job
 
 MAX_SHARED_ROWS = 256  # no more than a first batch, since the models' speed is not known here
 MAX_SHARED_BYTES = 1 << 20
+SMALLEST_SHIFT = 16  # requests
 
 
 @dataclass(eq=False)
@@ -67,6 +68,18 @@ class Request:
                 *ask.needs.items(),
             )
         )
+
+
+def in_two_shifts(ready: list[Request], just_served: int) -> tuple[list[Request], list[Request]]:
+    """Those to go now, and those to go next.
+
+    Callers that ask again as soon as they are answered take turns with those who waited. If the two shifts are even,
+    the askers read the answers of one while the models work on the other.
+    """
+    if not just_served or not all(request.may_share and not request.ask.within for request in ready):
+        return ready, []
+    half = max((len(ready) + just_served + 1) // 2, SMALLEST_SHIFT)
+    return ready[:half], ready[half:]
 
 
 def in_groups(requests: list[Request]) -> Iterable[list[Request]]:
