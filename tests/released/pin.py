@@ -6,14 +6,16 @@ Run it once for each release, on that release's code. It uses the public surface
 import gzip
 import json
 import pickle
+import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import BayesianRidge, LogisticRegression, SGDRegressor
+from sklearn.linear_model import BayesianRidge, LinearRegression, LogisticRegression, SGDRegressor
 
 import peerfuse
 
@@ -32,6 +34,8 @@ ROWS = table(3, 9)[COLUMNS]
 
 def shown(thing):
     """What a program would read from it, as plain data."""
+    if hasattr(thing, "for_reading"):
+        return {"title": thing.about.title, "figures": json.loads(thing.table.to_json())}
     if hasattr(thing, "verdict"):
         return {"verdict": thing.verdict, "scores": json.loads(thing.to_frame().to_json())}
     if isinstance(thing, peerfuse.Result):
@@ -89,6 +93,41 @@ def trained():
     return {"trained": pickle.dumps(model)}
 
 
+def studied():
+    def patients(seed):
+        own, draws = table(150, seed), np.random.default_rng(seed)
+        return own.assign(arm=draws.choice(["new", "old"], 150), days=np.exp(own.y / 3), died=draws.integers(0, 2, 150))
+
+    trial = {f"s{seed}": peerfuse.Site(None, train_data=patients(seed)) for seed in range(3)}
+    with peerfuse.LocalSwarm(trial) as swarm:
+        study = swarm.study(where="c > -2")
+        fit = study.glm("y ~ arm + a")
+        made = {
+            "flow": study.flow(),
+            "table 1": study.describe(by="arm", columns=["a", "b"]),
+            "glm": fit,
+            "summary": fit.summary(),
+            "by site": fit.by_site("a"),
+            "cox": study.cox("arm + a", time="days", event="died"),
+            "curves": study.kaplan_meier("days", "died", by="arm"),
+            "incidence": study.cumulative_incidence("days", "died"),
+            "propensity": study.propensity("arm ~ a", positive="new"),
+            "validation": study.validate("y ~ a"),
+        }
+    return {f"study: {name}": pickle.dumps(thing) for name, thing in made.items()}
+
+
+def several_targets():
+    def site(seed):
+        own = table(120, seed).assign(z=lambda rows: rows.y - rows.c)
+        model = LinearRegression().fit(own[40:][COLUMNS], own[40:][["y", "z"]])
+        return peerfuse.Site(model, train_data=own[40:], holdout_data=own[:40])
+
+    with peerfuse.LocalSwarm({f"s{seed}": site(seed) for seed in range(3)}, target=["y", "z"]) as swarm:
+        made = {"result": swarm.predict(ROWS), "model": swarm.distill(surrogate="penalised", use_labels=True)}
+    return {f"several targets: {name}": pickle.dumps(thing) for name, thing in made.items()}
+
+
 def joined():
     table(60, 0).to_csv("north.csv", index=False)
     members = [
@@ -105,15 +144,16 @@ def joined():
 
 
 def main(version):
-    folder = Path(__file__).parent / "formats" / f"release-{version}"
-    folder.mkdir(parents=True)
-    with chdir(folder):
+    folder = Path(__file__).absolute().parent / "formats" / f"release-{version}"
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):  # some pickles hold the paths of their files
         pickles = answers("numbers", BayesianRidge) | answers("classes", LogisticRegression) | trained() | joined()
+        pickles |= studied() | several_targets()
         pickles["site"] = pickle.dumps(peerfuse.Site("model.skops", allow=["predict"]))
         pickles["error"] = pickle.dumps(peerfuse.NoQuorum("too few", {"s0": "it is down"}))
         Path("pickles.gz").write_bytes(gzip.compress(pickle.dumps(pickles), mtime=0))
         expected = {name: shown(pickle.loads(data)) for name, data in pickles.items()}
         Path("expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+        shutil.copytree(scratch, folder)
 
 
 if __name__ == "__main__":

@@ -16,9 +16,13 @@ from sklearn.linear_model import BayesianRidge, SGDRegressor
 import peerfuse
 from peerfuse.agents.config.setup import deployed_setup
 
-FOLDER = FORMATS / "release-0.2"
-EXPECTED = json.loads((FOLDER / "expected.json").read_text())
-PICKLES = pickle.loads(gzip.decompress((FOLDER / "pickles.gz").read_bytes()))
+RELEASES = sorted(FORMATS.glob("release-*"))
+EXPECTED, PICKLES = {}, {}
+for release in RELEASES:
+    expected = json.loads((release / "expected.json").read_text())
+    for name, data in pickle.loads(gzip.decompress((release / "pickles.gz").read_bytes())).items():
+        EXPECTED[f"{release.name}, {name}"], PICKLES[f"{release.name}, {name}"] = expected[name], data
+each_release = pytest.mark.parametrize("folder", RELEASES, ids=lambda folder: folder.name)
 
 
 def flat(shown):
@@ -51,8 +55,9 @@ def test_an_old_answer_has_all_that_a_new_one_has(name):
         assert unsigned(thing.to_dict()["verdict"]) == unsigned(EXPECTED[name]["verdict"])
 
 
-def test_the_files_of_join_start_a_site(tmp_path):
-    shutil.copytree(FOLDER, tmp_path, dirs_exist_ok=True)
+@each_release
+def test_the_files_of_join_start_a_site(folder, tmp_path):
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     (tmp_path / "north-key.toml").chmod(0o600)
     setup = deployed_setup(tmp_path / "swarm.toml", "north", tmp_path / "north.toml")
     assert setup.site.allow == {"describe"}
@@ -60,16 +65,18 @@ def test_the_files_of_join_start_a_site(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_checkpoint_resumes(tmp_path):
-    shutil.copy(FOLDER / "checkpoint.npz", tmp_path)
+@each_release
+def test_a_checkpoint_resumes(folder, tmp_path):
+    shutil.copy(folder / "checkpoint.npz", tmp_path)
     with peerfuse.LocalSwarm(pin.sites(lambda _: SGDRegressor()), target="y") as swarm:
         model = swarm.train("average", iterations=2, checkpoint=tmp_path / "checkpoint.npz")
-    np.testing.assert_allclose(model.predict(pin.ROWS), peerfuse.load(FOLDER / "trained.npz").predict(pin.ROWS))
+    np.testing.assert_allclose(model.predict(pin.ROWS), peerfuse.load(folder / "trained.npz").predict(pin.ROWS))
 
 
 @pytest.mark.slow
-def test_a_server_s_state_grows(tmp_path):
-    shutil.copy(FOLDER / "ensemble-s0.npz", tmp_path)
+@each_release
+def test_a_server_s_state_grows(folder, tmp_path):
+    shutil.copy(folder / "ensemble-s0.npz", tmp_path)
     data = pin.table(80, 0)
     site = peerfuse.Site(BayesianRidge().fit(data[pin.COLUMNS], data.y), holdout_data=data, state_dir=tmp_path)
     with peerfuse.LocalSwarm({"s0": site, "new": site}, target="y") as swarm:
