@@ -42,6 +42,8 @@ QUESTIONS = {  # by the step at which each is asked
     140: (SURVEY, SurveyOptions()),
     160: (PREDICT, PredictOptions(rows=Rows.of(X), rule="poe")),
 }
+REPEATS = dict.fromkeys((175, 195), QUESTIONS[160])  # small ones, which protocol 3 prepares
+QUESTIONS |= REPEATS
 
 
 def run(live, recorded=()):
@@ -62,7 +64,7 @@ def run(live, recorded=()):
                 party.receive(sender, data, now)
             if name == ASKER and step in QUESTIONS:
                 question, options = QUESTIONS[step]
-                party.ask(Ask(step, question.name, parcel(options), 10.0), now, AGENTS[0])
+                party.ask(Ask(step, question.name, parcel(options), 10.0, small=step in REPEATS), now, AGENTS[0])
             effects = party.tick(now)
             for call in effects.calls:
                 party.returned(call.run(), now)
@@ -88,10 +90,11 @@ class TestEachVersion:
     @pytest.mark.parametrize("party", [ASKER, AGENTS[0]], ids=["asker", "opener"])
     def test_the_answers_are_right(self, version, party):
         _, answers = run([party], recording(version))
-        status, inspection, _, fusion = (open_parcel(a.outcome, QUESTIONS[a.job][0].outcome) for a in answers)
+        status, inspection, _, *fusions = (open_parcel(a.outcome, QUESTIONS[a.job][0].outcome) for a in answers)
         assert list(status.tree.members) == sorted(inspection.sites) == AGENTS
         means, stds = np.array([Line(number).predict(X) for number in range(3)]).transpose(1, 0, 2)
-        np.testing.assert_allclose(fusion.said.mean, np.average(means, 0, stds**-2))
+        expected = [np.average(means, 0, stds**-2)] * (1 if version == 2 else 1 + len(REPEATS))
+        np.testing.assert_allclose([fusion.said.mean for fusion in fusions], expected)
 
     @pytest.mark.parametrize("member", AGENTS)
     def test_a_member_sends_the_same_terms(self, version, member):
@@ -99,7 +102,8 @@ class TestEachVersion:
         assert {HEADER.unpack_from(data)[0] for step, *_, data in sent if step > 110} == {version}
         terms, recorded = messages(sent, member, Term), messages(frames, member, Term)
         assert recorded and [term[:3] for term in terms] == [term[:3] for term in recorded]
-        np.testing.assert_allclose(terms[-1].values, recorded[-1].values)
+        if recorded[-1].values is not None:  # in protocol 3, the opener sends no total of a prediction
+            np.testing.assert_allclose(terms[-1].values, recorded[-1].values)
 
 
 if __name__ == "__main__":
