@@ -1,7 +1,8 @@
 """The default rule against `support` and the plain average. `python benchmarks/default_rule.py DATA_DIR [PART...]`.
 
 DATA_DIR holds the tables named in TABLES, and heart/ with the four hospitals' processed files from UCI. The parts are
-tables, easy, hospitals, rare and counts. The swarms run in memory, which gives the same numbers as real agents.
+tables, easy, hospitals, rare, counts and label_sets. But for the last, the swarms run in memory, which gives the same
+numbers as real agents.
 """
 
 import sys
@@ -23,6 +24,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from peerfuse import LocalSwarm
 from peerfuse.agents.simulation.in_memory import InMemorySwarm
 from peerfuse.experts.site import Site, load_site
 from peerfuse.jobs.predict.job import PREDICT
@@ -127,10 +129,14 @@ def hospitals(data):
     return with_ratio({"hospitals": pd.DataFrame(lines).mean()})
 
 
+def adult(data):
+    table = pd.read_csv(data / "adult.csv").drop(columns=["fnlwgt", "education"])
+    return table.drop(columns="income").assign(y=table.income.str.contains(">").astype(int))
+
+
 def rare(data):
     """Adult, thinned until 1 in 30 earns much, at five sites by age. Two train with class weights. Five seeds."""
-    table = pd.read_csv(data / "adult.csv").drop(columns=["fnlwgt", "education"])
-    table["y"] = table.pop("income").str.contains(">").astype(int)
+    table = adult(data)
     return pd.concat({"words": rare_scores(table), "one-hot": rare_scores(pd.get_dummies(table, dtype=float))})
 
 
@@ -139,16 +145,35 @@ def boosted(**options):
     return make_pipeline(encoder(), trees)
 
 
+def rare_sites(table, seed):
+    """The sites, the rows that none of them has, and the site that each row would belong to."""
+    draws = np.random.default_rng(seed)
+    kept = table[(table.y == 0) | (draws.random(len(table)) < 0.11)].sample(frac=1, random_state=seed)
+    home = pd.qcut(kept.age + draws.normal(0, 20, len(kept)), 5, labels=False)
+    models = [boosted(), logistic(), logistic(class_weight="balanced"), boosted(class_weight="balanced"), boosted()]
+    sites = {f"s{index}": fitted(model, kept[home == index][:1600]) for index, model in enumerate(models)}
+    return sites, pd.concat(kept[home == index][1600:4000] for index in range(5)), home
+
+
+def label_sets(data):
+    """The share of the rare class that 90% label sets hold, after `calibrate` on 2,000 rows or at the sites."""
+    lines = []
+    for seed in range(5):
+        sites, unseen, _ = rare_sites(adult(data), seed)
+        labelled = unseen.sample(2000, random_state=seed)
+        cases = unseen.drop(labelled.index).query("y == 1").drop(columns="y")
+        with LocalSwarm(sites, target="y") as swarm:
+            learned = {"on rows": swarm.calibrate(labelled), "at the sites": swarm.calibrate()}
+            sets = {way: swarm.predict(cases, calibration=own).label_sets for way, own in learned.items()}
+        lines.append({way: np.mean([1 in labels for labels in own]) for way, own in sets.items()})
+    return pd.DataFrame(lines)
+
+
 def rare_scores(table):
     lines = []
     for seed in range(5):
-        draws = np.random.default_rng(seed)
-        kept = table[(table.y == 0) | (draws.random(len(table)) < 0.11)].sample(frac=1, random_state=seed)
-        home = pd.qcut(kept.age + draws.normal(0, 20, len(kept)), 5, labels=False)
-        models = [boosted(), logistic(), logistic(class_weight="balanced"), boosted(class_weight="balanced"), boosted()]
-        sites = {f"s{index}": fitted(model, kept[home == index][:1600]) for index, model in enumerate(models)}
-
-        test = pd.concat(kept[home == index][1600:4000] for index in range(5))
+        sites, test, home = rare_sites(table, seed)
+        models = [site.model for site in sites.values()]
         x, swarm = test.drop(columns="y"), swarm_of(sites)
         train = pd.concat(site.train_data for site in sites.values())
         said = {name: ask(swarm, x, rule).proba[:, 1] for name, rule in RULES.items()}
@@ -184,6 +209,6 @@ def counts(_):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for part in (tables, easy, hospitals, rare, counts):
+    for part in (tables, easy, hospitals, rare, counts, label_sets):
         if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
             print(part(Path(sys.argv[1])).round(3).to_string(), end="\n\n", flush=True)
