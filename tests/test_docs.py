@@ -40,6 +40,10 @@ def test_an_output_that_has_gone_stale_is_noticed(printed, agrees):
     assert shows("RMSE 5.00 from 3 sites, in ... s", printed) == agrees
 
 
+def test_the_last_digits_of_a_csv_s_cell_may_differ():
+    assert shows("40,108.342719544616,1,200 rows", "40,108.342719544617,1,200 rows")
+
+
 def test_links_lead_somewhere():
     """`make docs` checks their anchors too, but not the README's."""
     links = [(page, target) for page in PAGES for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]

@@ -25,7 +25,7 @@ from PIL import Image
 
 BLOCK = re.compile(r"<!-- (?P<kind>run|prints|file: (?P<file>\S+)) -->\n```(?P<language>\w+)\n(?P<text>.*?)```", re.S)
 PICTURE = re.compile(r"!\[[^]]*]\(([^)]+\.png)\)")
-NUMBER = re.compile(r"(\d[\d,]*(?:\.\d+)?)")
+NUMBER = re.compile(r"(\d{1,3}(?:,\d{3})+(?!\.?\d)|\d+(?:\.\d+)?)")  # a comma may also part two cells of a CSV
 TEST_IMAGE = os.environ.get("PEERFUSE_IMAGE", "peerfuse-test:latest")  # as the container tests build it
 PROGRESS = re.compile(r"^[a-z ]+: [\d,]+ of [\d,]+\n", re.M)  # told only when the machine is slow
 BETWEEN = "\x1e"
