@@ -9,8 +9,10 @@ from peerfuse.experiments import data
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(660)
 def test_hoang_s_figures_on_diabetes(tmp_path):
-    tables = json.loads(cli("reproduce", "hoang", "--data", "diabetes", "--splits", 1, "-o", tmp_path, "--json").stdout)
+    done = cli("reproduce", "hoang", "--data", "diabetes", "--splits", 1, "-o", tmp_path, "--json", timeout=600)
+    tables = json.loads(done.stdout)
     assert sorted(path.name for path in tmp_path.glob("*.png")) == [f"hoang-fig{number}.png" for number in (1, 2, 3, 4)]
     assert all(run["CIGAR mean fall"] > 0 and run["poe covers"] < run["gpoe covers"] for run in tables["hoang"])
     assert all(line["CIGAR, 35 rows"] == 2 * 35 * line["experts"] ** 2 for line in tables["hoang-queries"])
