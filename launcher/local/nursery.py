@@ -59,9 +59,9 @@ class Nursery:
         self._lock = threading.Lock()
         self.close = weakref.finalize(self, _stop, os.getpid(), self._line, process)
 
-    def start(self, recipes: dict[str, bytes]) -> dict[str, int]:
-        """Each recipe is a pickled function that makes an Agent. Returns their process ids, once all are ready."""
-        pids: dict[str, int] = self._request("start", recipes)
+    def start(self, recipes: dict[str, bytes], roster: object) -> dict[str, int]:
+        """Each recipe is a pickled function from the roster to an Agent. Returns the process ids of all, when ready."""
+        pids: dict[str, int] = self._request("start", recipes, roster)
         return pids
 
     def signal(self, name: str, number: int) -> None:
@@ -134,7 +134,8 @@ class Keeper:
             traceback.print_exc()
         self._end()
 
-    def start(self, recipes: dict[str, bytes]) -> dict[str, int] | str:
+    def start(self, recipes: dict[str, bytes], roster: object) -> dict[str, int] | str:
+        gc.freeze()  # the roster too
         # Agents wait at a gate until all are ready, or the first would slow the rest by dialling them.
         reports, (gate, opening) = {}, os.pipe()
         for name, recipe in recipes.items():
@@ -145,7 +146,7 @@ class Keeper:
                 self._line.close()
                 for descriptor in (opening, *reports.values()):
                     os.close(descriptor)
-                _run_agent(name, recipe, report, gate)
+                _run_agent(name, recipe, roster, report, gate)
             os.close(report)
             self._children[name] = pid
         pids, problems = {name: self._children[name] for name in recipes}, []
@@ -193,13 +194,13 @@ class Keeper:
         os._exit(0)
 
 
-def _run_agent(name: str, recipe: bytes, report: int, gate: int) -> NoReturn:
+def _run_agent(name: str, recipe: bytes, roster: object, report: int, gate: int) -> NoReturn:
     try:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if sys.platform == "linux":  # in case the nursery itself is killed
             ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         try:
-            agent = pickle.loads(recipe)()
+            agent = pickle.loads(recipe)(roster)
         except Exception as error:
             problem = str(error) if isinstance(error, InputError) else f"site {name} can't start: {one_line(error)}"
             os.write(report, problem.encode()[:4000])

@@ -60,12 +60,12 @@ class LocalSwarm(Swarm):
             given = {name: None if file.deployed else agent.address for name, agent in file.agents.items()}
             peers = {name: Peer(given[name] or self._reserve_port(), keys.public) for name, keys in self._keys.items()}
             roster = file.roster(self._folder, peers, {"local": Peer(None, self.asker_keys.public)})
-            _ = roster.entry_points  # worked out once, and not in each agent
             super().__init__(Session(Access(roster, self.asker_keys)))
             self.session.encoder = _encoder_among(self._sites, self._folder)
             self.nursery = take_nursery()
             on_failure.callback(self.close)
-            self._pids = self.nursery.start({name: self._recipe(name) for name in self._sites})
+            _ = roster.entry_points, roster.agent_by_key  # worked out once, and not in each agent
+            self._pids = self.nursery.start({name: self._recipe(name) for name in self._sites}, roster)
             if late := self._await_members(None, JOIN_SECONDS):
                 raise OutOfTime(
                     f"{', '.join(late)} started, but did not join the swarm within {JOIN_SECONDS:g} s; "
@@ -140,7 +140,7 @@ class LocalSwarm(Swarm):
             >>> swarm.restart("north")
         """
         self.kill(name)
-        self._pids |= self.nursery.start({name: self._recipe(name)})
+        self._pids |= self.nursery.start({name: self._recipe(name)}, self.session.roster)
         self._await_members(name, REJOIN_SECONDS)
 
     def heal(self) -> None:
@@ -167,7 +167,7 @@ class LocalSwarm(Swarm):
             while unseen := running - self._seen_by(witness):
                 if time.monotonic() >= deadline:
                     return sorted(unseen)
-                time.sleep(0.02)
+                time.sleep(max(0.02, 0.001 * len(running)))  # each look makes the witness plan afresh
         return []
 
     def _seen_by(self, witness: str | None) -> set[str]:
@@ -191,7 +191,6 @@ class LocalSwarm(Swarm):
             name,
             self._sites[name],
             self._folder,
-            self.session.roster,
             self._keys[name],
             self._metrics[name],
             self._injector.faults[name],
@@ -212,7 +211,7 @@ def _encoder_among(sites: Mapping[str, Site], folder: Path) -> str | None:
 
 
 def _make_agent(
-    name: str, site: Site, folder: Path, roster: Roster, keys: KeyPair, metrics: str | None, faults: Faults, level: int
+    name: str, site: Site, folder: Path, keys: KeyPair, metrics: str | None, faults: Faults, level: int, roster: Roster
 ) -> Agent:
     start_logging(name, level)
     if level == SILENT:
