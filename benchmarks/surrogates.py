@@ -163,7 +163,7 @@ def images(data):
         }
     )
     vectors, tested = (model.opened_encoder().vectors(Rows.of(each)) for each in (x, test["x"]))
-    theirs = LogisticRegressionCV(np.logspace(0, 3, 7), max_iter=300).fit(vectors, y).score(tested, test["y"])
+    theirs = LogisticRegressionCV(Cs=np.logspace(0, 3, 7), max_iter=300).fit(vectors, y).score(tested, test["y"])
     print(f"CIFAR-10: accuracy {model.score(test['x'], test['y']):.3f}, and a pooled head {theirs:.3f}; {cost}")
 
 
