@@ -168,9 +168,8 @@ def speed(_):
             rates[name].append(rate)
             latencies[name] += [reply.seconds for reply in replies]
     for name, own in rates.items():
-        spread = (
-            f"{min(own):,.0f} to {max(own):,.0f}; 99 in 100 within {1e3 * np.quantile(latencies[name], 0.99):.0f} ms"
-        )
+        turns = ", ".join(f"{rate:,.0f}" for rate in own)
+        spread = f"in turn {turns}; 99 in 100 within {1e3 * np.quantile(latencies[name], 0.99):.0f} ms"
         report(name, statistics.median(own), f"requests a second ({spread})")
 
 
