@@ -66,7 +66,8 @@ def test_the_files_of_join_start_a_site(folder, tmp_path):
 
 @pytest.mark.slow
 @each_release
-def test_a_checkpoint_resumes(folder, tmp_path):
+def test_a_checkpoint_resumes(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # where the sites keep their records
     shutil.copy(folder / "checkpoint.npz", tmp_path)
     with peerfuse.LocalSwarm(pin.sites(lambda _: SGDRegressor()), target="y") as swarm:
         model = swarm.train("average", iterations=2, checkpoint=tmp_path / "checkpoint.npz")
