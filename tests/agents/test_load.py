@@ -86,6 +86,17 @@ def test_a_crowd_is_served_in_two_even_shifts():
     assert CALLS == [1, 32, 31]
 
 
+def test_the_second_shift_is_refused_as_soon_as_the_first_is():
+    sim = started()
+    sim.model_seconds["a001"] = 0.1
+    jobs = [submit(sim, [-number]) for number in range(1, 65)]
+    sim.run(0.05)
+    for node in sim.nodes.values():
+        node.mesh.roster = replace(node.mesh.roster, quorum=4)
+    sim.run(3)
+    assert [job.answer and job.answer.problem.kind for _, job in jobs[1:]] == ["quorum"] * 63
+
+
 def test_one_job_s_bad_rows_never_show_in_another_s_answer():
     sim = started()
     sim.model_seconds["a001"] = 0.1

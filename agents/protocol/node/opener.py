@@ -135,7 +135,8 @@ class Opener:
         for request in self._remove(lambda request: now >= request.deadline, "it ran out of time"):
             self._refuse(request, Problem.out_of_time(request.ask.seconds, request.setback))
 
-        self.due = math.nextafter(now, math.inf) if self._undivided else math.inf
+        next_tick = math.nextafter(now, math.inf)
+        self.due = next_tick if self._undivided else math.inf
         busy = any(opened.requests[0].may_share for opened in self._open.values())
         ready, waiting = [], self._waiting
         self._waiting, self._waiting_bytes = [], 0
@@ -146,8 +147,8 @@ class Opener:
                 self._wait(request, self._turn_at(request, busy))
         ready, later = in_two_shifts(ready, self._just_served)
         self._just_served = 0
-        for request in later:
-            self._wait(request, math.inf)
+        for request in later:  # looked at again, in case the first shift opens no attempt to wait for
+            self._wait(request, next_tick)
         for group in in_groups(ready) if ready else ():
             self._try_to_open(group, now)
         for opened in self._open.values():
