@@ -1,12 +1,12 @@
 """A swarm's questions, to await. Each has the signature and the docstring of the method of `Swarm`."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from functools import partial, wraps
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, Self, TypeVar
 
 from peerfuse.client.session import Session
-from peerfuse.client.waiting import Waiting, awaited, in_thread
+from peerfuse.client.waiting import Waiting, awaited, threaded
 from peerfuse.jobs.predict.ask import predicting
 from peerfuse.jobs.predict.tuning import looking_with_calibration
 from peerfuse.swarm import Swarm
@@ -16,16 +16,6 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-def _in_thread(method: Callable[Concatenate[Swarm, P], T]) -> Callable[Concatenate["AsyncSwarm", P], Awaitable[T]]:
-    """For long work, much of which is the asker's own arithmetic."""
-
-    @wraps(method)
-    async def awaitable(self: "AsyncSwarm", /, *args: P.args, **options: P.kwargs) -> T:
-        return await in_thread(partial(method, self._swarm, *args, **options))
-
-    return awaitable
 
 
 def _on_the_loop(
@@ -45,6 +35,10 @@ class AsyncSwarm:
 
     def __init__(self, swarm: Swarm) -> None:
         self._swarm = swarm
+
+    @property
+    def _blocking(self) -> Swarm:
+        return self._swarm
 
     async def __aenter__(self) -> Self:
         return self
@@ -67,14 +61,14 @@ class AsyncSwarm:
 
         return AsyncStudy(self._swarm.study(file, where=where, derive=derive))
 
-    close = _in_thread(Swarm.close)
+    close = threaded(Swarm.close)
     predict = _on_the_loop(Swarm.predict, predicting)
-    evaluate = _in_thread(Swarm.evaluate)
-    calibrate = _in_thread(Swarm.calibrate)
-    describe = _in_thread(Swarm.describe)
-    as_estimator = _in_thread(Swarm.as_estimator)
-    distill = _in_thread(Swarm.distill)
-    ensemble = _in_thread(Swarm.ensemble)
-    train = _in_thread(Swarm.train)
-    run = _in_thread(Swarm.run)
+    evaluate = threaded(Swarm.evaluate)
+    calibrate = threaded(Swarm.calibrate)
+    describe = threaded(Swarm.describe)
+    as_estimator = threaded(Swarm.as_estimator)
+    distill = threaded(Swarm.distill)
+    ensemble = threaded(Swarm.ensemble)
+    train = threaded(Swarm.train)
+    run = threaded(Swarm.run)
     status = _on_the_loop(Swarm.status, looking_with_calibration)

@@ -6,11 +6,11 @@ stops waiting closes the generator, which cancels its futures, and with them its
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextvars import ContextVar
-from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from peerfuse.errors import PeerfuseError
 
@@ -99,6 +99,16 @@ async def awaited(waiting: Waiting[T]) -> T:
         return stop.value  # type: ignore[no-any-return]
     finally:
         waiting.close()
+
+
+def threaded(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], Awaitable[T]]:
+    """A method to await, for a class whose `_blocking` is the object that has the plain one."""
+
+    @wraps(method)
+    async def awaitable(self: Any, /, *args: P.args, **options: P.kwargs) -> T:
+        return await in_thread(partial(method, self._blocking, *args, **options))
+
+    return awaitable
 
 
 def blocking(function: Callable[P, Waiting[T]]) -> Callable[P, T]:
