@@ -10,7 +10,7 @@ from pydantic import Field
 from peerfuse._types import Array
 from peerfuse.agents.config.roster import MAX_SECONDS
 from peerfuse.errors import InputError, NoQuorum, OutOfTime, PeerfuseError, one_line
-from peerfuse.fusion.runtime.packing import Parcel
+from peerfuse.fusion.runtime.packing import NO_OPTIONS, Parcel
 from peerfuse.topology.membership import Record
 from peerfuse.topology.summation import Schedule
 
@@ -164,6 +164,10 @@ class Start(NamedTuple):
     @property
     def opener(self) -> str:
         return self.attempt[0]
+
+    def as_kept(self) -> "Start":
+        """Without its options, since no site keeps an asker's rows."""
+        return self._replace(keep=0, ask=self.ask._replace(options=NO_OPTIONS))
 
 
 class Repeat(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 
 from peerfuse.agents.protocol.messages import Repeat, Start
 from peerfuse.agents.protocol.node.quick import Ready
-from peerfuse.fusion.runtime.packing import NO_OPTIONS, Parcel, head_of
+from peerfuse.fusion.runtime.packing import Parcel, head_of
 
 MOST_PREPARED = 32  # at an opener
 MOST_KEPT = 256  # at a member, for all openers
@@ -72,8 +72,7 @@ class Kept(dict[tuple[str, int], KeptJob]):
     """A member's side, by opener and number."""
 
     def keep(self, start: Start, ready: Ready | None) -> None:
-        bare = start._replace(keep=0, ask=start.ask._replace(options=NO_OPTIONS))
-        _put(self, (start.opener, start.keep), KeptJob(bare, _head(start), ready), MOST_KEPT)
+        _put(self, (start.opener, start.keep), KeptJob(start.as_kept(), _head(start), ready), MOST_KEPT)
 
 
 def _key(start: Start) -> Hashable:

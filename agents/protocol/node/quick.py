@@ -17,7 +17,7 @@ from peerfuse.agents.protocol.node.calls import Booking
 from peerfuse.experts.site import LoadedSite
 from peerfuse.fusion.runtime import sums
 from peerfuse.fusion.runtime.job import Part
-from peerfuse.fusion.runtime.packing import NO_OPTIONS, Parcel, WireError, parcel
+from peerfuse.fusion.runtime.packing import Parcel, WireError, parcel
 from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.steps import Method, Query, Sum, Total
 from peerfuse.tables.rows import Rows
@@ -48,10 +48,9 @@ def get_ready(start: Start, tree: Tree, parent: str | None, part: Part, site: Lo
     method = part.in_one_sum and part.in_one_sum()
     if method is None or seat.refusal:
         return None
-    bare = start._replace(keep=0, ask=ask._replace(options=NO_OPTIONS))
     children = sorted(name for name in tree.neighbours[seat.name] if name != parent)
     blank = replace(rows, values=np.broadcast_to(np.nan, rows.values.shape))  # no site keeps an asker's rows
-    return Ready(bare, tree, seat, parent, children, blank, method, site, stamp)
+    return Ready(start.as_kept(), tree, seat, parent, children, blank, method, site, stamp)
 
 
 class QuickAttempt:
