@@ -17,9 +17,9 @@ from peerfuse.jobs.calibrate.conformal import CONFORMAL
 from peerfuse.jobs.calibrate.contest import Evidence
 from peerfuse.jobs.calibrate.learn import MAX_ROWS, learn, rules_to_try
 from peerfuse.jobs.evaluate.holdouts import all_show_votes, ask_about, poll_about, share_holdouts
-from peerfuse.jobs.evaluate.job import masks_for_rule
 from peerfuse.jobs.evaluate.poll import POLL_TO_EVALUATE
 from peerfuse.jobs.predict.calibration.file import Calibration
+from peerfuse.jobs.predict.job import masks_for_rule
 
 
 class CalibrateOptions(Frozen):

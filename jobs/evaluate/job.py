@@ -8,10 +8,10 @@ from peerfuse.experts.expert import ModelFailure
 from peerfuse.experts.people import People, people_by_cell
 from peerfuse.fusion.pooled.row_counts import fewest_people
 from peerfuse.fusion.portable import predictor
-from peerfuse.fusion.rules.table import RuleName, choose_rule, is_screening
+from peerfuse.fusion.rules.table import RuleName, choose_rule
 from peerfuse.fusion.runtime.facts import Facts
 from peerfuse.fusion.runtime.gate import Gate
-from peerfuse.fusion.runtime.job import EITHER_WAY, Job, Masks
+from peerfuse.fusion.runtime.job import Job, Masks
 from peerfuse.fusion.runtime.model_file import Stored
 from peerfuse.fusion.runtime.seat import Seat
 from peerfuse.fusion.runtime.steps import Method, compute, gather_or_absent, query
@@ -21,6 +21,7 @@ from peerfuse.jobs.evaluate.holdouts import Heard, Holdouts, all_show_votes, ask
 from peerfuse.jobs.evaluate.poll import without_each_site
 from peerfuse.jobs.evaluate.scores import Rival, Scores, Standard, compare, loss_gain, score
 from peerfuse.jobs.predict.calibration.adjustment import Adjustment
+from peerfuse.jobs.predict.job import masks_for_rule
 from peerfuse.jobs.predict.vote import cast_ballot
 from peerfuse.tables.counts import RowCount
 from peerfuse.tables.rows import Rows
@@ -142,10 +143,6 @@ def _over_all_classes(found: HoldoutScores, standard: Standard) -> HoldoutScores
     without = {name: rival(own) for name, own in found.without.items()}
     changes = {"fusion": kept(found.fusion), "own": found.own and rival(found.own), "without": without}
     return found.model_copy(update={**changes, "constant": None})
-
-
-def masks_for_rule(rule: str) -> Masks:
-    return Masks("refused", f"the {rule} rule") if is_screening(rule) else EITHER_WAY
 
 
 # To vote on another site's holdout is to predict. Hosting needs `share_holdout` besides.

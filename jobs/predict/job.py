@@ -215,10 +215,14 @@ class _CountWithSpreads(_Count):
         ballot.strike(~fits, "a vote is outside what masked sums can hold")
 
 
+def masks_for_rule(rule: str) -> Masks:
+    return Masks("refused", f"the {rule} rule") if is_screening(rule) else EITHER_WAY
+
+
 def _masks(options: PredictOptions) -> Masks:
     if options.cigar:
         return Masks("refused", "the cigar solver")
-    return Masks("refused", f"the {options.rule} rule") if is_screening(options.rule) else EITHER_WAY
+    return masks_for_rule(options.rule)
 
 
 def _for_metrics(fusion: Fusion) -> RowCounts:
