@@ -70,6 +70,7 @@ def proxy():
         patch.delenv("NO_PROXY", raising=False)
         yield server
     server.shutdown()
+    server.socket.close()
 
 
 @pytest.fixture(scope="module")

@@ -85,7 +85,7 @@ def test_calibration_sets_the_coverage_and_notices_changes(up, tmp_path):
     with peerfuse.LocalSwarm(folder / "swarm.toml") as swarm, pytest.warns(peerfuse.PeerfuseWarning) as caught:
         swarm.kill("site2")
         swarm.predict(test[:5], calibration=tmp_path / "c.json")
-    assert [str(warning.message)[:34] for warning in caught] == [
+    assert [str(warning.message)[:34] for warning in caught if warning.category is not ResourceWarning] == [
         "the model of site site1 has change",
         "site site2 was calibrated but did ",
     ]

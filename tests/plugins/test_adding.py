@@ -54,7 +54,7 @@ def test_a_site_that_does_not_list_an_adapter_can_t_open_its_models(tmp_path):
 def test_a_warning_points_at_the_user_s_own_line(swarm):
     with pytest.warns(match="site bare is missing") as caught:
         swarm.run(added_job.FEATURE)
-    assert {warning.filename for warning in caught} == {__file__}
+    assert {warning.filename for warning in caught if warning.category is not ResourceWarning} == {__file__}
 
 
 def ask(swarm, via="a", **options):

@@ -33,7 +33,8 @@ def test_gaps_are_left_out_and_strange_labels_are_named(tmp_path):
     with pytest.warns(PeerfuseWarning) as caught:
         asked, y = from_text(tmp_path, ["ill", "", "NA", "well", "dead"], ("ill", "well"))
     assert list(y) == [0, 1, -1] and list(asked.rows.numbers("x")) == [0, 3, 4]
-    assert "'dead'" in str(caught[0].message) and str(caught[1].message).startswith("2 rows")
+    said = [str(each.message) for each in caught if each.category is PeerfuseWarning]
+    assert "'dead'" in said[0] and said[1].startswith("2 rows")
 
     with pytest.raises(InputError, match="use the same coding"):
         from_text(tmp_path, ["0", "1"], ("ill", "well"))
